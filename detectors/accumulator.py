@@ -1,0 +1,143 @@
+"""Reads `logprobs` values, in every shape that providers send, into arrays."""
+
+import codecs
+import math
+from itertools import chain
+
+import msgspec
+import numpy as np
+from msgspec import Raw, Struct
+
+from detectors.logprobs import FLOOR, UNLISTED, Floats, Logprobs
+
+_BATCH_BYTES = 16_384
+"""Parsing and numpy are several times cheaper a token in batches. This bounds the JSON that waits for one."""
+_RARE = math.log(1e-6)
+
+
+class _Alternative(Struct, gc=False):
+    logprob: float | None = None
+
+
+class _Entry(Struct, gc=False):
+    token: str
+    logprob: float | None = None
+    bytes: Raw = Raw()
+    top_logprobs: list[_Alternative] | None = None
+
+
+class _Listing(Struct, gc=False):
+    """Chat's entries, or the parallel arrays of the legacy API, which Together also puts in chat choices."""
+
+    content: list[_Entry] | None = None
+    tokens: list[str] | None = None
+    token_logprobs: list[float | None] | None = None
+    top_logprobs: list[dict[str, float | None] | None] | None = None
+
+    def entries(self) -> list[_Entry]:
+        if not self.tokens or self.content:
+            return self.content or []
+        tops = self.top_logprobs or [None] * len(self.tokens)
+        return [
+            _Entry(token, logprob, top_logprobs=list(map(_Alternative, (top or {}).values())))
+            for token, logprob, top in zip(self.tokens, self.token_logprobs or (), tops, strict=True)
+        ]
+
+
+_decode = msgspec.json.Decoder(_Listing | list[_Entry] | None).decode
+_decode_bytes = msgspec.json.Decoder(list[int] | None).decode
+_Utf8Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+class Accumulator:
+    """Collects one answer's tokens as they arrive, and keeps `k` ranks of each (all of them if None)."""
+
+    __slots__ = ("_chosen", "_k", "_tops", "_utf8", "_waiting", "_waiting_bytes", "malformed", "pieces")
+
+    def __init__(self, k: int | None = None) -> None:
+        self.pieces: list[str] = []
+        """Each token's text. A character split over tokens belongs to the last of them."""
+        self.malformed = False
+        self._k = k
+        self._chosen: list[float | None] = []
+        self._tops: list[Floats] = []
+        self._waiting: list[Raw] = []
+        self._waiting_bytes = 0
+        self._utf8: codecs.IncrementalDecoder | None = None
+
+    def add(self, logprobs: Raw) -> None:
+        """Takes the JSON text of one `logprobs` value."""
+        self._waiting.append(logprobs)
+        self._waiting_bytes += len(logprobs)
+        if self._waiting_bytes > _BATCH_BYTES:
+            self._read_waiting()
+
+    def logprobs(self, first: int = 0) -> Logprobs | None:
+        """The tokens so far from the `first` on, or None if there are none or some could not be read."""
+        self._read_waiting()
+        if self.malformed or first >= len(self._chosen):
+            return None
+        top = _stack(self._tops, len(self._chosen) - first)
+        chosen = np.array(self._chosen[first:], np.float64)
+        if not chosen.min() > FLOOR:  # also true of NaN, which stands for null
+            chosen = np.where(chosen > FLOOR, chosen, _highest_unlisted(top))
+        if top.shape[1] and top[:, 0].min() <= FLOOR:  # a token without a list still tells of itself
+            top = top.copy()
+            top[:, 0] = np.where(top[:, 0] > FLOOR, top[:, 0], chosen)
+        return Logprobs(chosen, top)
+
+    def _read_waiting(self) -> None:
+        entries: list[_Entry] = []
+        try:
+            for listing in map(_decode, self._waiting):
+                entries += listing.entries() if isinstance(listing, _Listing) else listing or ()
+            if entries:
+                self.pieces += self._spell(entries)
+                self._chosen += [entry.logprob for entry in entries]
+                self._tops.append(_ranks(entries)[:, : self._k])
+        except (ValueError, msgspec.DecodeError):
+            self.malformed = True
+        self._waiting.clear()
+        self._waiting_bytes = 0
+
+    def _spell(self, entries: list[_Entry]) -> list[str]:
+        pieces = [entry.token for entry in entries]
+        joined = "".join(pieces)
+        if all(pieces) and "\ufffd" not in joined and "\\x" not in joined and "token_id:" not in joined:
+            return pieces
+        self._utf8 = utf8 = self._utf8 or _Utf8Decoder("replace")
+        listed = [_decode_bytes(entry.bytes) if entry.bytes else None for entry in entries]
+        return [utf8.decode(bytes(data)) if data else piece for piece, data in zip(pieces, listed, strict=True)]
+
+
+def _ranks(entries: list[_Entry]) -> Floats:
+    lists = [entry.top_logprobs or () for entry in entries]
+    widths = set(map(len, lists))
+    width = max(widths)
+    if len(widths) > 1:
+        lists = [[*listed, *[_Alternative()] * (width - len(listed))] for listed in lists]
+    top = np.array([each.logprob for each in chain.from_iterable(lists)], np.float64).reshape(len(lists), width)
+    np.fmax(top, UNLISTED, out=top)
+    top.sort()
+    return top[:, ::-1].copy()
+
+
+def _stack(batches: list[Floats], count: int) -> Floats:
+    """The last `count` rows of the batches, padded to one width."""
+    if len(batches[-1]) >= count:
+        return batches[-1][-count:]
+    top = np.full((count, max(batch.shape[1] for batch in batches)), UNLISTED)
+    for batch in reversed(batches):
+        rows = batch[-count:]
+        top[count - len(rows) : count, : rows.shape[1]] = rows
+        count -= len(rows)
+        if not count:
+            break
+    return top
+
+
+def _highest_unlisted(top: Floats) -> Floats:
+    """A floor on a chosen token means "below the listed ones": at most the last of them, and the mass they leave."""
+    lowest = np.where(top > FLOOR, top, 0.0).min(axis=1, initial=0.0)
+    left = np.log(np.maximum(1 - np.exp(top).sum(axis=1), math.exp(_RARE)))
+    return np.where((top > FLOOR).any(axis=1), np.minimum(lowest, left), _RARE)

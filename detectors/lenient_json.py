@@ -1,0 +1,23 @@
+"""Lets msgspec read what other JSON writers emit and it rejects: halves of surrogate pairs, NaN and -Infinity."""
+
+import json
+import re
+
+_SHIFT = 0x100000  # a half is carried as one private-use code point, so offsets stay right
+_HALF = re.compile("[\ud800-\udfff]")
+_STAND_IN = re.compile("[\U0010d800-\U0010dfff]")
+
+
+def mend(data: bytes) -> bytes:
+    """The same document in strict JSON. Raises ValueError if it is not JSON at all."""
+    return strict_json(json.loads(data.decode(errors="replace"), parse_constant=lambda _: None))
+
+
+def strict_json(document: object) -> bytes:
+    text = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
+    return _HALF.sub(lambda half: chr(ord(half[0]) + _SHIFT), text).encode()
+
+
+def restore(data: bytes) -> bytes:
+    """Puts back the halves that `mend` took out."""
+    return _STAND_IN.sub(lambda stand_in: f"\\u{ord(stand_in[0]) - _SHIFT:04x}", data.decode()).encode()

@@ -1,0 +1,38 @@
+import sys
+from importlib import import_module
+
+import typer
+
+from detectors.errors import InputError
+
+COMMANDS = ("demo", "serve", "check", "collect", "train", "evaluate", "threshold", "score", "audit", "probe")
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Tells you when an LLM's answer is probably made up.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback()(lambda: None)
+    for name in COMMANDS:
+        try:
+            command = import_module(f"gateway.cli.{name}").command
+        except ModuleNotFoundError as error:
+            if error.name != f"gateway.cli.{name}":
+                raise
+            continue
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()()
+    except InputError as error:
+        sys.exit(f"qualm: {error}")
