@@ -12,6 +12,8 @@ from detectors.alignment import answer_start
 from detectors.answer import Answer, Messages, message_text
 from detectors.completion import read_answers
 from detectors.errors import InputError
+from detectors.evidence import answer_from_evidence
+from detectors.logprobs import Logprobs
 from detectors.records import Layout, parse_object, read_records, text_field
 from detectors.text import Span
 
@@ -130,9 +132,12 @@ def _answer(fields: dict[str, Any], messages: Messages, context: str | None, k: 
         return read_answers(fields["completion"], messages, context, k)[0]
     text = text_field(fields, "response")
     if evidence := _object(fields, "evidence"):
-        from detectors.evidence import answer_from_evidence
-
-        return answer_from_evidence(evidence)
+        answer = answer_from_evidence(evidence)
+        answer.messages, answer.context = messages, context
+        answer.text, answer.start = text or "", answer_start(text or "")
+        if k and answer.logprobs is not None and answer.logprobs.k > k:
+            answer.logprobs = Logprobs(answer.logprobs.chosen, answer.logprobs.top[:, :k])
+        return answer
     if text is None and "question" not in fields and "uncertainty" not in fields:
         raise InputError("the row has no answer; give `completion` (an OpenAI response) or `response` (its text)")
     text = text or ""
