@@ -65,6 +65,10 @@ class Accumulator:
         self._waiting_bytes = 0
         self._utf8: codecs.IncrementalDecoder | None = None
 
+    def __len__(self) -> int:
+        self._read_waiting()
+        return len(self.pieces)
+
     def add(self, logprobs: Raw) -> None:
         """Takes the JSON text of one `logprobs` value."""
         self._waiting.append(logprobs)

@@ -9,7 +9,7 @@ from detectors.json_values import find_values
 
 
 class Draft:
-    __slots__ = ("arguments", "damaged", "echoed", "finish_reason", "parts", "tokens")
+    __slots__ = ("arguments", "echo", "fault", "finish_reason", "parts", "tokens")
 
     def __init__(self, k: int | None = None) -> None:
         self.parts: list[str] = []
@@ -17,10 +17,10 @@ class Draft:
         """The pieces of each tool call's arguments."""
         self.tokens = Accumulator(k)
         self.finish_reason: str | None = None
-        self.echoed = 0
-        """How much of the text repeats the prompt."""
-        self.damaged = False
-        """A piece of the reply could not be read, so what was read is not the whole answer."""
+        self.echo = ""
+        """The prompt, if the text repeats it."""
+        self.fault: str | None = None
+        """A fixed word for why the pieces do not make up the answer, such as one that could not be read."""
 
     def add(self, text: str | None, logprobs: Raw) -> None:
         if text:
@@ -35,30 +35,32 @@ class Draft:
     @property
     def has_text(self) -> bool:
         text = self.text
-        return bool(text[self.echoed or answer_start(text) :].strip())
+        return bool(text[self._start(text) :].strip())
 
     def answer(self, messages: Messages = (), context: str | None = None) -> Answer:
         """The text as an answer, or the tool calls if there is no text."""
         if self.arguments and not self.has_text:
             return self.tool_answer(messages, context)
         text = self.text
-        return self.read(Answer(text, messages, context, self.echoed or answer_start(text)))
+        return self.read(Answer(text, messages, context, self._start(text)))
 
     def tool_answer(self, messages: Messages = (), context: str | None = None) -> Answer:
         """One call's arguments as a JSON answer; those of several calls as a JSON array."""
         calls = ["".join(pieces) for pieces in self.arguments.values()]
         answer = Answer(calls[0] if len(calls) == 1 else f"[{','.join(calls)}]", messages, context)
         self.read(answer, stretches=calls if len(calls) > 1 else None)
-        if answer.logprobs is None and not self.damaged:
+        if answer.logprobs is None and not self.fault:
             answer.reason = "no_text"
         return answer
 
-    def read(self, answer: Answer, first_token: int = 0, stretches: list[str] | None = None) -> Answer:
+    def read(
+        self, answer: Answer, first_token: int = 0, *, is_whole: bool = True, stretches: list[str] | None = None
+    ) -> Answer:
         """Gives `answer` the logprobs of its tokens, sought from `first_token` on, or the reason why it has none."""
         text = answer.text
         logprobs = self.tokens.logprobs(first_token)
-        if self.damaged:
-            answer.reason = "malformed_reply"
+        if self.fault:
+            answer.reason = self.fault
         elif not text[answer.start :].strip():
             answer.reason = "no_text"
         elif logprobs is None:
@@ -74,8 +76,12 @@ class Draft:
                 answer.reason = "degenerate_logprobs"
             else:
                 answer.logprobs = logprobs
-                _keep_json_values(answer)
+                if is_whole:
+                    _keep_json_values(answer)
         return answer
+
+    def _start(self, text: str) -> int:
+        return len(self.echo) if self.echo and text.startswith(self.echo) else answer_start(text)
 
 
 def _keep_json_values(answer: Answer) -> None:

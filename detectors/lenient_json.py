@@ -10,7 +10,10 @@ _STAND_IN = re.compile("[\U0010d800-\U0010dfff]")
 
 def mend(data: bytes) -> bytes:
     """The same document in strict JSON. Raises ValueError if it is not JSON at all."""
-    return strict_json(json.loads(data.decode(errors="replace"), parse_constant=lambda _: None))
+    try:
+        return strict_json(json.loads(data.decode(errors="replace"), parse_constant=lambda _: None))
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
 
 
 def strict_json(document: object) -> bytes:

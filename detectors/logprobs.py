@@ -1,6 +1,7 @@
 """The numbers behind every score: each token's logprob and those of its top-K alternatives."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -49,6 +50,9 @@ class Logprobs:
         """The tokens that a slice or a list of indexes names."""
         return type(self)(self.chosen[tokens], self.top[tokens])
 
+    def up_to(self, k: int) -> Self:
+        return self if self.k <= k else type(self)(self.chosen, self.top[:, :k].copy())
+
     def at_k(self, k: int) -> Self | None:
         """Exactly `k` ranks a token, or None if a token lacks ranks that could hold more than negligible mass."""
         found = self
@@ -61,15 +65,18 @@ class Logprobs:
 
     def scores(self) -> dict[str, float]:
         """The label-free scores. Without alternatives there is only `perplexity`."""
-        count = len(self)
-        perplexity = math.exp(-math.fsum(self.chosen.tolist()) / count)
-        if not self.k:
-            return {"perplexity": perplexity}
-        return {
-            "epr": math.fsum(self.epr.tolist()) / count,
-            "entropy": math.fsum(self.entropy.tolist()) / count,
-            "perplexity": perplexity,
-        }
+        return self.means(self.sums())
+
+    def sums(self) -> dict[str, float]:
+        """Totals that can be added up over the pieces of an answer."""
+        sums = {"count": len(self), "logprob": sum(self.chosen.tolist())}
+        return sums | {"epr": sum(self.epr.tolist()), "entropy": sum(self.entropy.tolist())} if self.k else sums
+
+    @staticmethod
+    def means(sums: Mapping[str, float]) -> dict[str, float]:
+        scores = {name: sums[name] / sums["count"] for name in ("epr", "entropy") if name in sums}
+        scores["perplexity"] = math.exp(-sums["logprob"] / sums["count"])
+        return scores
 
     def is_degenerate(self) -> bool:
         """Whether these cannot be a model's own probabilities.

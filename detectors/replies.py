@@ -23,6 +23,7 @@ class Message(Struct, gc=False):
     content: str | list[Any] | None = None
     tool_calls: list[ToolCall] | None = None
     function_call: Function | None = None
+    audio: Raw = Raw()
 
 
 class Choice(Struct, gc=False):
@@ -43,6 +44,8 @@ class Choice(Struct, gc=False):
             text = "".join(message_text({"content": [part]}) for part in content) if type(content) is list else content  # type: ignore[assignment]
             if message.tool_calls or message.function_call:
                 _feed_calls(message.tool_calls or [ToolCall(0, message.function_call)], draft)
+            if len(message.audio) > len(b"null"):
+                draft.fault = "audio"
         draft.add(text, self.logprobs)
         if self.finish_reason:
             draft.finish_reason = self.finish_reason

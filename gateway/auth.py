@@ -33,7 +33,7 @@ class Keys:
         digest = _digest(key)
         if known := self._known.get(digest):
             return known
-        if self._auth.client_keys:
+        if self._auth.client_keys and request.method != "OPTIONS":  # a browser's preflight carries no key
             raise ApiError(401, "invalid_api_key", "This gateway needs one of its own client keys as the API key.")
         if self._spendable:
             self._refuse_web_pages(request)

@@ -118,6 +118,7 @@ class Limits(Section, frozen=True):
     request_bytes: Count = 64 << 20
     event_bytes: Count = 128 << 20
     """One stream event or plain reply from the upstream, after decompression."""
+    stream_bytes: Count = 1 << 30
     held_bytes: Count = 64 << 20
     requests: Count = 4096
     """In flight at once, for each worker."""

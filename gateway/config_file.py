@@ -3,6 +3,9 @@
 import difflib
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +43,30 @@ def load_config(
     except ValueError as error:
         raise InputError(f"the command line: {error}") from None
     return config
+
+
+class Reloader:
+    """Reads the config again while the gateway runs."""
+
+    def __init__(self, path: Path | None, **overrides: Any) -> None:
+        self._read = partial(load_config, path, **overrides)
+        self.first = self._read()
+
+    def load(self) -> Config:
+        config = self._read()
+        for name in ("listen", "audit"):
+            if getattr(config, name) != getattr(self.first, name):
+                raise InputError(f"`{name}` changed, which takes a restart")
+        return config
+
+
+@contextmanager
+def naming_file(path: Path | None) -> Iterator[None]:
+    """Adds the file's name to a complaint about what it says."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}" if path else str(error)) from None
 
 
 def check_exposure(config: Config) -> None:

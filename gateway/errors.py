@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+import structlog
 from aiohttp import web
 
 
@@ -21,3 +22,9 @@ class ApiError(Exception):
     def response(self) -> web.Response:
         body = json.dumps({"error": self.detail}).encode()
         return web.Response(body=body, status=self.status, headers=self.headers, content_type="application/json")
+
+
+def internal_error() -> ApiError:
+    """Logs the exception in hand, and gives what the client may know of it."""
+    structlog.get_logger().exception("unexpected fault")
+    return ApiError(500, "internal_error", "The gateway failed on this request. Its log has the details.")

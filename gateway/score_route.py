@@ -1,0 +1,36 @@
+"""`POST /v1/uncertainty/score`: the annotation for an answer that the caller already has."""
+
+import asyncio
+
+import msgspec
+from aiohttp import web
+
+from detectors.errors import InputError
+from detectors.rows import parse_row
+from gateway.errors import ApiError
+from gateway.judge import Judge, wants_detail
+from gateway.outlet import read_body
+from gateway.state import GATEWAY
+
+routes = web.RouteTableDef()
+
+_LARGE = 1 << 18
+
+
+@routes.post("/v1/uncertainty/score")
+async def score(request: web.Request) -> web.Response:
+    gateway = request.app[GATEWAY]
+    setup, caller = gateway.setup, gateway.keys.caller(request)
+    body = await read_body(request, setup.config.limits)
+    try:
+        row = await asyncio.to_thread(parse_row, body) if len(body) > _LARGE else parse_row(body)
+    except InputError as error:
+        raise ApiError(400, "invalid_row", str(error)) from None
+    plan, answer = setup.plan((row.model or "")[:1024], caller.name), row.answer
+    if answer.logprobs is not None:  # as many ranks as the same answer would get in traffic
+        answer.logprobs = answer.logprobs.up_to(plan.k)
+    judge = Judge(setup, plan, gateway.probe, detail=wants_detail(request.headers))
+    verdict = await judge.answer(answer)
+    return web.Response(
+        body=msgspec.json.encode({"id": row.id, "uncertainty": verdict.note}), content_type="application/json"
+    )
