@@ -80,7 +80,7 @@ class Card(Struct, kw_only=True):
 class Scored(Struct):
     """Risks and labels, one row a group."""
 
-    risks: list[float] = []
+    risks: list[float | None] = []
     wrong: list[bool] = []
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from detectors.answer import Answer
 from detectors.errors import InputError
-from detectors.flags import token_flags
+from detectors.flags import SENTENCE_START, token_flags
 from detectors.logprobs import FLOOR, UNLISTED, Logprobs
 
 __all__ = ["answer_from_evidence", "evidence_to_json", "pack_evidence", "token_flags"]
@@ -65,6 +65,7 @@ def answer_from_evidence(evidence: Mapping[str, Any]) -> Answer:
         raise InputError("`evidence` must list logprobs, top_logprobs and flags for the same tokens; export it again")
     if not (chosen.min() > FLOOR and chosen.max() < 0.1 and top.max(initial=0) < 0.1):
         raise InputError("`evidence` holds numbers that are not logprobs; export the row again")
+    flags[0] |= SENTENCE_START
     top = np.sort(np.maximum(top, UNLISTED))[:, ::-1].copy()
     return Answer("", logprobs=Logprobs(chosen, top), flags=flags)
 

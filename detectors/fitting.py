@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detectors.logprobs import Floats
+from detectors.logprobs import Floats, Logprobs
 from detectors.metrics import Indexes, Labels
 from detectors.rows import Row
 
@@ -27,6 +27,10 @@ class Job:
     reader: str | None = None
     classifier: str | None = None
     device: str = "auto"
+
+    @property
+    def logprobs(self) -> list[Logprobs]:
+        return [row.answer.logprobs for row in self.rows if row.answer.logprobs is not None]
 
 
 @dataclass(frozen=True, slots=True)

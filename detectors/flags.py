@@ -23,16 +23,20 @@ NUMBER = 8
 SENTENCE_START = 16
 WORD_START = 32
 FUNCTION_WORD = 64
+ECHO = 128
+"""The word repeats the question, and is no function word. A word with none of NEW, FUNCTION_WORD and ECHO is quoted
+from elsewhere in the prompt."""
 
 PROMPT_CHARACTERS = 32_000
 """How much of a prompt is searched for the answer's words, from its end."""
 _PROMPT_MESSAGES = 64
+_LONGEST_QUESTION = 400
 
 _FUNCTION_WORDS = dict.fromkeys(
-    b"""a about after also an and any are as at be because been before being between both but by can could d did do
+    b"""a about according additionally after also although an and any are as at be because been before being between both but by can could d did do
     does during each for from had has have he her here him his how however i if in into is it its ll m may might more
     most much must of often on or other our over re s she should so some such t than that the their them then there
-    these they this those through to under until up us ve very was we were what when where which while who whom whose
+    these they this those through to under until up upon us ve very was we were what when where which while who whom whose
     why will with would you your""".split(),
     WORD | FUNCTION_WORD,
 )
@@ -56,7 +60,9 @@ def token_flags(answer: Answer) -> Flags:
 
 def _work_out(answer: Answer) -> Flags:
     if not answer.starts:
-        return np.zeros(len(answer.logprobs or ()), np.uint8)
+        blank = np.zeros(len(answer.logprobs or ()), np.uint8)
+        blank[:1] = SENTENCE_START
+        return blank
     # A word before the text gives every token a word to look back to.
     folded = b" a " + _fold(answer.text[answer.start :]) + b" "
     inside = np.frombuffer(folded.translate(_IN_WORD), np.bool_)
@@ -65,7 +71,9 @@ def _work_out(answer: Answer) -> Flags:
     edges += answer.start - 2
     word_starts, word_ends = edges[::2], edges[1::2]
 
-    known = dict.fromkeys(_fold(_prompt(answer)).translate(_LOWER).split(), WORD)
+    question, rest = _prompt(answer)
+    known = dict.fromkeys(_fold(rest).translate(_LOWER).split(), WORD)
+    known.update(dict.fromkeys(_fold(question).translate(_LOWER).split(), WORD | ECHO))
     known.update(_FUNCTION_WORDS)
     kinds = bytes(map(known.get, folded.translate(_LOWER).split(), repeat(WORD | NEW)))
     of_words = np.frombuffer(kinds, np.uint8) | _BY_INITIAL.take(initials)
@@ -85,15 +93,31 @@ def _work_out(answer: Answer) -> Flags:
     return flags
 
 
-def _prompt(answer: Answer) -> str:
+def _prompt(answer: Answer) -> tuple[str, str]:
+    """The question, and the rest of the prompt."""
     texts = [answer.context[-PROMPT_CHARACTERS:]] if answer.context else []
-    room = PROMPT_CHARACTERS
+    question, room = "", PROMPT_CHARACTERS
     messages = answer.messages if isinstance(answer.messages, (list, tuple)) else ()
     for message in reversed(messages[-_PROMPT_MESSAGES:]):
         if room > 0 and isinstance(message, (dict, Mapping)):
-            texts.append(message_text(message)[-room:])
-            room -= len(texts[-1])
-    return " ".join(texts)
+            text = message_text(message)[-room:]
+            room -= len(text)
+            if not question and message.get("role") == "user":
+                start, end = _question(text)
+                question, text = text[start:end], f"{text[:start]} {text[end:]}"
+            texts.append(text)
+    return question, " ".join(texts)
+
+
+def _question(text: str) -> tuple[int, int]:
+    """The last line with a question mark, or else the last line; of a line long enough to hold a passage, its end."""
+    end = text.rfind("?") + 1 or len(text.rstrip())
+    start = text.rfind("\n", 0, end) + 1
+    if end - start > _LONGEST_QUESTION:
+        start = max(text.rfind(". ", 0, end) + 1, end - _LONGEST_QUESTION)
+    line_end = text.find("\n", end)
+    line_end = len(text) if line_end < 0 else line_end
+    return start, line_end if line_end - start <= _LONGEST_QUESTION else end
 
 
 def _fold(text: str) -> bytes:

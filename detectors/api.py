@@ -1,0 +1,82 @@
+"""Scores for answers that the caller already has."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from detectors.annotation import Named, Uncertainty, annotate
+from detectors.answer import Messages
+from detectors.completion import read_answers
+from detectors.detector import Detector
+from detectors.errors import InputError
+from detectors.folder import load_detector
+
+__all__ = ["entropy", "epr", "load_detector", "perplexity", "score", "score_choices"]
+
+
+def score(
+    response: Any,
+    detector: Detector | None = None,
+    *,
+    messages: Messages | str = (),
+    context: str | None = None,
+    top_logprobs: int | None = None,
+    tokens: bool = False,
+) -> Uncertainty:
+    """The annotation of a chat, legacy or Responses reply's first choice. See `score_choices`."""
+    return score_choices(
+        response, detector, messages=messages, context=context, top_logprobs=top_logprobs, tokens=tokens
+    )[0]
+
+
+def score_choices(
+    response: Any,
+    detector: Detector | None = None,
+    *,
+    messages: Messages | str = (),
+    context: str | None = None,
+    top_logprobs: int | None = None,
+    tokens: bool = False,
+) -> list[Uncertainty]:
+    """The annotation of each choice of a reply, given as an SDK object, a dict or JSON.
+
+    `messages` is the prompt, or just the question. `top_logprobs` caps the ranks used; `tokens` adds every token.
+    """
+    prompt = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(map(_plain, messages))
+    answers = read_answers(_plain(response), prompt, context, top_logprobs)
+    if detector is None:
+        return [annotate(answer, detail=tokens) for answer in answers]
+    if detector.method not in ("epr", "wepr") and not (prompt or context):
+        raise InputError(f"a `{detector.method}` detector compares the answer with its prompt; pass messages=...")
+    return [
+        annotate(answer, [Named(detector.method, detector.version, detector.find(answer))], detail=tokens)
+        for answer in answers
+    ]
+
+
+def epr(response: Any, top_logprobs: int | None = None) -> float | None:
+    """The mean entropy of the listed alternatives, in bits. None without usable logprobs, like the two below."""
+    return _label_free(response, top_logprobs).get("epr")
+
+
+def entropy(response: Any, top_logprobs: int | None = None) -> float | None:
+    """`epr` plus a bound on the entropy of the unlisted tokens."""
+    return _label_free(response, top_logprobs).get("entropy")
+
+
+def perplexity(response: Any) -> float | None:
+    return _label_free(response, None).get("perplexity")
+
+
+def _label_free(response: Any, k: int | None) -> dict[str, float]:
+    logprobs = read_answers(_plain(response), k=k)[0].logprobs
+    return {} if logprobs is None else logprobs.scores()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, (dict, bytes, Mapping)):
+        return value
+    if isinstance(value, str):
+        return value.encode(errors="surrogatepass")
+    if hasattr(value, "model_dump"):
+        return value.model_dump(warnings=False)
+    raise InputError(f"cannot read a {type(value).__name__}; give a finished SDK response, a dict or JSON")

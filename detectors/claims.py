@@ -1,0 +1,121 @@
+"""`logprobs`, the best method from logprobs alone: a linear model that reads the whole answer and each sentence."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detectors.annotation import spans_above
+from detectors.answer import Answer
+from detectors.card import Card
+from detectors.detector import Finding
+from detectors.features import COUNT, Features, emphasis, features
+from detectors.fitted import DOUBTFUL_RISK, TOO_LONG, LogprobDetector
+from detectors.flags import Flags, token_flags
+from detectors.folder import read_tensors
+from detectors.logprobs import Floats, Logprobs
+from detectors.metrics import Indexes, roc_auc
+from detectors.text import Span
+
+if TYPE_CHECKING:
+    from detectors.fitting import Fit, Job
+
+_PENALTIES = (300.0, 100.0, 30.0, 10.0)
+_DISCOUNT = 1.0
+"""The highest of several sentences' logits is too high by chance. Taken off them where training shows that it helps."""
+_FULL_DOUBT = 0.5
+"""A token carries all of its sentence's risk if it is the most doubtful there, and at least this doubtful."""
+
+
+class Model:
+    def __init__(self, tensors: Mapping[str, NDArray[Any]]) -> None:
+        self._weights = tensors["weights"][:COUNT]
+        self._echo, self._bias = float(tensors["weights"][COUNT]), float(tensors["bias"][0])
+        self._discount = float(tensors["discount"][0])
+
+    def logit(self, logprobs: Logprobs, flags: Flags) -> float:
+        return max(self.logits(features(logprobs, flags)))
+
+    def logits(self, found: Features) -> list[float]:
+        """Of the whole answer and then, if there are several, of each sentence. The answer's logit is the highest."""
+        whole, *sentences = found.means.dot(self._weights).tolist()
+        bias = self._bias + self._echo * found.only_echoes
+        return [whole + bias, *[each + bias - self._discount for each in sentences]]
+
+
+class Claims(LogprobDetector):
+    def __init__(self, card: Card, folder: Path) -> None:
+        super().__init__(card)
+        self._model = Model(read_tensors(folder))
+        self._most_entropy = float(card.settings["most_entropy"])
+
+    def judge(self, answer: Answer, logprobs: Logprobs) -> Finding:
+        flags = token_flags(answer)
+        found = features(logprobs, flags)
+        risks = list(map(self.calibration.risk, self._model.logits(found)))
+        by_sentence = risks[1:] or risks
+        token_risks = _share_out(by_sentence, found.sentence_starts, found.doubt * emphasis(flags))
+        spans = spans_above(answer, token_risks, DOUBTFUL_RISK)
+        sentences = _sentences(answer, found.sentence_starts.tolist(), by_sentence)
+        # Length alone is no reason to abstain: one fact amid sure filler is still an answer like those trained on.
+        if len(logprobs) > self.longest and logprobs.entropy.sum() > self._most_entropy:
+            return Finding(None, TOO_LONG, spans, token_risks, sentences)
+        return Finding(max(risks), None, spans, token_risks, sentences)
+
+
+load = Claims
+
+
+def _share_out(risks: list[float], starts: Indexes, doubt: Floats) -> Floats:
+    """Gives each sentence's risk to its tokens, in proportion to their doubt."""
+    if len(risks) == 1:
+        return doubt * (risks[0] / max(*doubt.tolist(), _FULL_DOUBT))
+    scale = risks / np.maximum(np.maximum.reduceat(doubt, starts), _FULL_DOUBT)
+    counts = np.append(starts[1:], len(doubt)) - starts
+    shares: Floats = doubt * scale.repeat(counts)
+    return shares
+
+
+def _sentences(answer: Answer, firsts: list[int], risks: list[float]) -> list[Span] | None:
+    if not answer.starts or answer.values:
+        return None
+    sentences = []
+    for first, after, risk in zip(firsts, [*firsts[1:], len(answer.starts)], risks, strict=True):
+        start = answer.starts[first]
+        text = answer.text[start : answer.ends[after - 1]].rstrip()
+        sentences.append(Span(start + len(text) - len(text.lstrip()), start + len(text), risk))
+    return sentences
+
+
+def fit(job: "Job") -> "Fit":
+    from detectors.fitting import Fit
+    from detectors.regression import Regression
+
+    found = [features(each, token_flags(row.answer)) for each, row in zip(job.logprobs, job.rows, strict=True)]
+    wholes = np.c_[[each.means[0] for each in found], [each.only_echoes for each in found]]
+    # More doubt never lowers the risk, and with few labels every signal counts about equally.
+    regression = Regression(
+        _PENALTIES, prior=np.r_[np.full(COUNT, 2 / COUNT), 0], stiffness=np.r_[np.ones(COUNT), 0.07], lowest=0
+    )
+
+    def logits(tensors: Mapping[str, Floats], rows: Indexes) -> list[float]:
+        model = Model(tensors)
+        return [max(model.logits(found[row])) for row in rows]
+
+    def fit_on(rows: Indexes) -> tuple[dict[str, Floats], float]:
+        line = regression.tune(wholes[rows], job.labels[rows], job.groups[rows])
+        plain, discounted = (
+            {"weights": line.weights, "bias": np.array([line.bias]), "discount": np.array([discount])}
+            for discount in (0.0, _DISCOUNT)
+        )
+        gain = roc_auc(job.labels[rows], logits(discounted, rows)) - roc_auc(job.labels[rows], logits(plain, rows))
+        return discounted if gain > 0.003 else plain, line.penalty
+
+    held_out = np.empty(len(found))
+    for train, test in job.folds:
+        held_out[test] = logits(fit_on(train)[0], test)
+    tensors, penalty = fit_on(np.arange(len(found)))
+    most_entropy = max(float(each.entropy.sum()) for each in job.logprobs)
+    return Fit(held_out, {"penalty": penalty, "most_entropy": round(most_entropy, 1)}, tensors)
