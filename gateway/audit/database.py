@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, make_url, select
+from sqlalchemy import URL, Connection, Engine, Select, Table, create_engine, event, inspect, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from detectors.errors import InputError
@@ -94,9 +94,13 @@ class Database:
 
 
 @contextmanager
-def transaction(connection: Connection) -> Iterator[None]:
+def transaction(connection: Connection, *, snapshot: bool = False) -> Iterator[None]:
+    """A snapshot only reads, sees one state throughout, and blocks nobody."""
     driver: Any = connection.connection.driver_connection
-    driver.execute("BEGIN IMMEDIATE" if connection.dialect.name == "sqlite" else "BEGIN")
+    if connection.dialect.name == "sqlite":
+        driver.execute("BEGIN" if snapshot else "BEGIN IMMEDIATE")
+    else:
+        driver.execute("BEGIN ISOLATION LEVEL REPEATABLE READ" if snapshot else "BEGIN")
     try:
         yield
         driver.commit()
@@ -124,6 +128,12 @@ def locked_politely(connection: Connection) -> Iterator[None]:
     time.sleep(time.monotonic() - began)
 
 
+def flush_journal(connection: Connection) -> None:
+    """SQLite's write-ahead log would keep a copy of deleted text until it happened to be overwritten."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+
+
 def insert_rows(connection: Connection, table: Table, rows: Sequence[Sequence[Any]]) -> None:
     """Straight to the driver: SQLAlchemy would cost more than the insert, and `executemany` drops the GIL each row."""
     driver: Any = connection.connection.driver_connection
@@ -136,6 +146,16 @@ def insert_rows(connection: Connection, table: Table, rows: Sequence[Sequence[An
         with driver.cursor() as cursor, cursor.copy(f"COPY {table.name} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
+
+
+def read_blobs(connection: Connection, query: Select[Any]) -> Sequence[Sequence[Any]]:
+    """For large values. PostgreSQL sends them as hex, several times slower, unless the driver asks for binary."""
+    if connection.dialect.name == "sqlite":
+        return connection.execute(query).all()
+    driver: Any = connection.connection.driver_connection
+    compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
+    rows: list[Any] = driver.execute(str(compiled), compiled.params, binary=True).fetchall()
+    return rows
 
 
 def _version(connection: Connection) -> str | None:

@@ -17,6 +17,7 @@ from gateway.audit.chain import Chain
 from gateway.audit.config import AuditConfig
 from gateway.audit.database import Database, StoreError
 from gateway.audit.entry import Entry, clean, make_entry
+from gateway.audit.housekeeper import Housekeeper
 from gateway.audit.record import Record
 from gateway.audit.schema import records as stored_records
 from gateway.audit.writer import Writer
@@ -59,6 +60,7 @@ class AuditLog:
         self._expected = 1
         self._gathering: asyncio.Handle | None = None
         self._last_commit = 0.0
+        self._housekeeper = Housekeeper(self._database, self.chain, config)
         self._readers = ThreadPoolExecutor(4, "audit-read")
         self._thread = threading.Thread(target=self._write_forever, name="audit-write", daemon=True)
 
@@ -72,6 +74,7 @@ class AuditLog:
                 raise
             structlog.get_logger().error("audit_unavailable", reason=str(error))
         self._thread.start()
+        self._housekeeper.start()
         self._watch = self._loop.call_later(CHECK_SECONDS, self._check)
 
     async def close(self) -> None:
@@ -83,6 +86,7 @@ class AuditLog:
             self._watch.cancel()
             self._jobs.put(None)
             await asyncio.to_thread(self._thread.join, max(deadline - self._loop.time(), 0.5))
+            await asyncio.to_thread(self._housekeeper.stop, max(deadline - self._loop.time(), 0.5))
         self.ready = False
         self._release_waiters()
         if self.backlog:
@@ -171,6 +175,7 @@ class AuditLog:
             failure = None
             try:
                 self._writer.write(entries, undelivered)
+                self._housekeeper.notice(entries)
             except Exception as error:
                 failure = str(error) if isinstance(error, StoreError) else type(error).__name__
             with suppress(RuntimeError):  # the loop closed while the store stalled
@@ -180,6 +185,8 @@ class AuditLog:
 
     def _finish(self, count: int, undelivered: int, failure: str | None) -> None:
         self._busy = False
+        if self._watch.cancelled():
+            return
         if failure:
             self._fail(failure)
             return

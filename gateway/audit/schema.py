@@ -72,7 +72,7 @@ segments = Table(
     "qualm_segments",
     metadata,
     _key("block"),
-    Column("first", BigInteger, nullable=False),
+    Column("pruned", Integer, nullable=False),  # how many entries at the front of the arrays are gone
     Column("last", BigInteger, nullable=False),
     Column("earliest", Double, nullable=False),
     Column("latest", Double, nullable=False),
