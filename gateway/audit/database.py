@@ -28,7 +28,7 @@ class StoreError(InputError):
 class Database:
     def __init__(self, config: AuditConfig) -> None:
         url = _parse(config.url)
-        self.path = Path(url.database or "").expanduser().absolute() if url.drivername == "sqlite" else None
+        self.path = Path(url.database or "").expanduser().resolve() if url.drivername == "sqlite" else None
         self.name = str(self.path or url.set(drivername="postgresql", query={}).render_as_string())
         timeout = config.commit_timeout
         self._engine = _sqlite(self.path, timeout) if self.path else _postgresql(url, timeout)

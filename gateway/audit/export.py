@@ -1,14 +1,23 @@
 """Records as JSON Lines, which double as answer rows, and as CSV."""
 
 import csv
+import gzip
 import io
+import tempfile
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from sqlalchemy import Connection
+
+from detectors.errors import InputError
 from detectors.evidence import evidence_to_json
 from gateway.audit.entry import to_json
-from gateway.audit.queries import Stored
+from gateway.audit.filters import Filter
+from gateway.audit.labels import stream_labelled
+from gateway.audit.moments import iso_time
+from gateway.audit.queries import Stored, stream
 
 _ANNOTATION = ("status", "reason", "risk", "detector", "action", "rule", "token_count")
 _SCORES = ("entropy", "epr", "perplexity")
@@ -20,6 +29,32 @@ _COLUMNS = (
     "response",
 )
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
+
+
+@dataclass
+class Selection:
+    """What to export, and afterwards how much that was."""
+
+    wanted: Filter
+    labelled: bool = False
+    at_random: bool = False
+    evidence: bool = False
+    count: int = 0
+    unusable: int = 0
+
+    def records(self, connection: Connection) -> Iterator[Stored]:
+        conditions = self.wanted.conditions()
+        if self.labelled:
+            found = stream_labelled(connection, *conditions, at_random=self.at_random)
+        else:
+            found = stream(connection, *conditions, attach=("text", "evidence") if self.evidence else ("text",))
+        for stored in found:
+            is_answer = stored.evidence or (stored.text and stored.record["outcome"] == "answered")
+            if self.labelled and not is_answer:
+                self.unusable += 1
+            else:
+                self.count += 1
+                yield stored
 
 
 def to_row(stored: Stored) -> dict[str, Any]:
@@ -57,8 +92,17 @@ def csv_lines(found: Iterable[Stored]) -> Iterator[bytes]:
         yield line.getvalue().encode(errors="replace")
 
 
-def iso_time(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+def write_file(path: Path, lines: Iterable[bytes]) -> None:
+    """The file appears whole or not at all, readable by its owner only. A name that ends in .gz gets gzip."""
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
+            partial = Path(folder, path.name)
+            partial.touch(0o600)
+            with gzip.open(partial, "wb", compresslevel=4) if path.suffix == ".gz" else partial.open("wb") as file:
+                file.writelines(lines)
+            partial.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path after --out") from None
 
 
 def _cell(value: Any) -> Any:

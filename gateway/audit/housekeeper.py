@@ -1,4 +1,4 @@
-"""A gateway's background chores: it keeps the catalog fresh, evidence within its limit, and records within their age."""
+"""A gateway's background chores: keeping the catalog fresh, evidence within its limit, and records within age."""
 
 import threading
 import time

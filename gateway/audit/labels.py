@@ -5,10 +5,11 @@ or skips it, so that asking again gives no choice of records.
 """
 
 import secrets
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, FromClause, exists, func, select
+from sqlalchemy import ColumnElement, Connection, FromClause, exists, func, select, tuple_
 
 from detectors.errors import InputError
 from gateway.audit.catalog import scan
@@ -17,7 +18,7 @@ from gateway.audit.database import locked
 from gateway.audit.entry import clean
 from gateway.audit.events import append_event, has_event
 from gateway.audit.filters import Filter
-from gateway.audit.queries import Stored, fetch, require
+from gateway.audit.queries import BULKY_BATCH, Attach, Page, Stored, fetch, page_of, parse_cursor, require
 from gateway.audit.schema import events, records
 
 _ON_RECORD = records.c.position == events.c.position
@@ -91,7 +92,7 @@ def count_labels(connection: Connection) -> dict[str, LabelCounts]:
         _counts() & _says("sampled_at_random"),
         _unanswered("skip"),
     )
-    columns = [{model: count for model, count in connection.execute(query.where(each))} for each in conditions]
+    columns = [dict(connection.execute(query.where(each)).tuples().all()) for each in conditions]
     models = {model for column in columns for model in column}
     return {model: LabelCounts(*(column.get(model, 0) for column in columns)) for model in sorted(models)}
 
@@ -104,10 +105,34 @@ def labelled_scores(connection: Connection, wanted: Filter) -> list[tuple[float,
     return [(value, wrong, sampled) for value, wrong, sampled in rows]
 
 
-def is_labelled(*, at_random: bool = False) -> ColumnElement[bool]:
-    """A condition on `records`."""
-    labels = select(events.c.position).where(_counts() & _says("sampled_at_random") if at_random else _counts())
-    return records.c.position.in_(labels)
+def labelled_page(
+    connection: Connection,
+    wanted: Filter,
+    limit: int = 50,
+    cursor: str | None = None,
+    *,
+    hallucinated: bool | None = None,
+    attach: Attach = (),
+) -> Page:
+    """As `queries.page`, among the labelled records."""
+    key = (records.c.time, records.c.position)
+    query = select(*key).join_from(events, records, _ON_RECORD).where(_counts(), *wanted.conditions())
+    if hallucinated is not None:
+        query = query.where(_says("hallucinated") if hallucinated else ~_says("hallucinated"))
+    if cursor:
+        query = query.where(tuple_(*key) < parse_cursor(cursor))
+    newest = connection.execute(query.order_by(*(each.desc() for each in key)).limit(limit + 1))
+    return page_of(connection, [(time, position) for time, position in newest], limit, attach)
+
+
+def stream_labelled(connection: Connection, *conditions: ColumnElement[bool], at_random: bool) -> Iterator[Stored]:
+    """With text and evidence, writer by writer. It walks the labels, which are far fewer than the records."""
+    query = select(events.c.position).join_from(events, records, _ON_RECORD).where(_counts(), *conditions)
+    query = query.where(_says("sampled_at_random")) if at_random else query
+    query, after = query.order_by(events.c.position).limit(BULKY_BATCH), 0
+    while positions := connection.scalars(query.where(events.c.position > after)).all():
+        yield from fetch(connection, records.c.position.in_(positions), attach=("text", "evidence"))
+        after = positions[-1]
 
 
 def _counts() -> ColumnElement[bool]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -19,7 +20,7 @@ Attach = Collection[Literal["text", "evidence"]]
 
 FORMAT_VERSION = 1
 _BATCH = 500
-_BULKY_BATCH = 32
+BULKY_BATCH = 32
 
 
 class Stored(NamedTuple):
@@ -59,7 +60,7 @@ def page(
     connection: Connection, wanted: Filter, limit: int = 50, cursor: str | None = None, *, attach: Attach = ()
 ) -> Page:
     """The newest matches."""
-    before = _parse_cursor(cursor) if cursor else None
+    before = parse_cursor(cursor) if cursor else None
     if before and (wanted.until is None or wanted.until > before[0]):
         wanted = replace(wanted, until=math.nextafter(before[0], math.inf))
     newest: list[tuple[float, int]] = []
@@ -70,8 +71,13 @@ def page(
             keys = zip(segment.numbers("time")[mask].tolist(), segment.positions()[mask].tolist(), strict=True)
             newest += (key for key in keys if not before or key < before)
             newest = sorted(newest, reverse=True)[: limit + 1]
-        positions = [position for _, position in newest[:limit]]
-        found = fetch(connection, records.c.position.in_(positions), attach=attach)
+    return page_of(connection, newest, limit, attach)
+
+
+def page_of(connection: Connection, newest: Sequence[tuple[float, int]], limit: int, attach: Attach) -> Page:
+    """From the times and positions of the newest matches, with one beyond the limit if there is one."""
+    positions = [position for _, position in newest[:limit]]
+    found = fetch(connection, records.c.position.in_(positions), attach=attach)
     found.sort(key=lambda each: (each.record["time"], each.position), reverse=True)
     return Page(found, "{!r}_{}".format(*newest[limit - 1]) if len(newest) > limit else None)
 
@@ -86,7 +92,7 @@ def stream(connection: Connection, *conditions: ColumnElement[bool], attach: Att
         if not rows:
             return
         is_bulky = "evidence" in attach or ("text" in attach and any(row[2] for row in rows))
-        step = _BULKY_BATCH if is_bulky else _BATCH
+        step = BULKY_BATCH if is_bulky else _BATCH
         for start in range(0, len(rows), step):
             positions = [row[1] for row in rows[start : start + step]]
             yield from fetch(connection, records.c.position.in_(positions), attach=attach)
@@ -137,9 +143,9 @@ def _attached(connection: Connection, table: Table, positions: Sequence[int]) ->
     return {row[0]: row[1] for row in read_blobs(connection, select(table).where(table.c.position.in_(positions)))}
 
 
-def _parse_cursor(cursor: str) -> tuple[float, int]:
+def parse_cursor(cursor: str) -> tuple[float, int]:
     time, _, position = cursor.partition("_")
-    try:
-        return float(time), int(position)
-    except ValueError:
-        raise InputError("`cursor` must be one that an earlier page gave") from None
+    with suppress(ValueError):
+        if math.isfinite(float(time)) and 0 <= int(position) < 1 << 63:
+            return float(time), int(position)
+    raise InputError("`cursor` must be one that an earlier page gave")
