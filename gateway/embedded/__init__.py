@@ -1,0 +1,27 @@
+"""A local transformers model that speaks chat completions, for `qualm demo` and `qualm collect`."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.util import find_spec
+
+from detectors.errors import InputError
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+@asynccontextmanager
+async def embedded_model(name: str, device: str = "auto") -> AsyncIterator[str]:
+    """Loads a model, serves it on a free loopback port, and yields its base URL."""
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise InputError(
+            "the embedded model needs torch and transformers; install them with `pip install '.[probe]'`, "
+            "or name a server of your own with --upstream URL"
+        )
+    # On a busy machine, torch's threads spin while they wait for one another, and generation takes many times as long.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    from gateway.embedded.model import LocalModel
+    from gateway.embedded.server import serving
+
+    async with serving(LocalModel(name, device)) as url:
+        yield url
