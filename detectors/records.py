@@ -55,7 +55,7 @@ class Record(NamedTuple):
 
 def read_records(path: Path, layout: Layout) -> Iterator[Record]:
     """Streams a file's records. `-` is standard input."""
-    lines = _lines(path)
+    lines = read_lines(path)
     first = next((line for line in lines if line[1].strip()), None)
     if first is None:
         return
@@ -102,11 +102,12 @@ def _fields(data: str | bytes, layout: Layout) -> dict[str, Any]:
     return fields
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Each line of a plain or gzipped file, with its number."""
     number = 0
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
-            start = file.peek(4)  # type: ignore[attr-defined]
+            start = file.peek(4)  # type: ignore[union-attr]
             if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
                 raise InputError(f"{path}: a workbook or zip archive; save the sheet as CSV UTF-8")
             source = gzip.GzipFile(fileobj=file) if start.startswith(b"\x1f\x8b") else file

@@ -1,6 +1,7 @@
 """Answer rows: the one format that `collect` and audit exports write and that every other command reads."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,6 @@ from detectors.answer import Answer, Messages, message_text
 from detectors.completion import read_answers
 from detectors.errors import InputError
 from detectors.evidence import answer_from_evidence
-from detectors.logprobs import Logprobs
 from detectors.records import Layout, parse_object, read_records, text_field
 from detectors.text import Span
 
@@ -21,7 +21,7 @@ ROW_VERSION = 1
 
 _FIELDS = (
     *("version", "id", "group", "model", "messages", "question", "context", "completion", "response", "evidence"),
-    *("hallucinated", "spans", "sampled_at_random", "sampling", "uncertainty"),
+    *("hallucinated", "spans", "sampled_at_random", "sampling", "uncertainty", "answers"),
 )
 _LAYOUT = Layout(
     names={name: name for name in _FIELDS} | {"answer": "response"},
@@ -29,6 +29,7 @@ _LAYOUT = Layout(
     header="question,context,answer,hallucinated",
     unparsed="completion",
 )
+_SNAPSHOT = re.compile(r"-\d{4}-\d\d-\d\d$")
 _TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "vrai", "verdadero", "hallucinated"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "faux", "falso"), False),
@@ -51,6 +52,8 @@ class Row:
     """Settings such as `temperature` and `max_tokens`, where they were recorded."""
     uncertainty: dict[str, Any] | None = None
     """The annotation that the answer was served with."""
+    accepted: list[str] = field(default_factory=list)
+    """The answers that it was graded against."""
 
 
 class _Origin(msgspec.Struct):
@@ -72,6 +75,11 @@ def read_rows(path: Path | str, k: int | None = None) -> Iterator[Row]:
 def parse_row(data: bytes, k: int | None = None) -> Row:
     """One row from its JSON. A row without an id gets an empty one."""
     return _row(parse_object(data, _LAYOUT), "", k)
+
+
+def model_family(model: str) -> str:
+    """Replies name a dated snapshot where requests name its alias, and many upstreams ignore letter case."""
+    return _SNAPSHOT.sub("", model.strip().lower())
 
 
 def question_messages(question: str, context: str | None = None) -> list[dict[str, Any]]:
@@ -111,17 +119,18 @@ def _row(fields: dict[str, Any], default_id: str, k: int | None) -> Row:
     messages = messages_field(fields) or (question_messages(question or "", context) if question or context else [])
     answer = _answer(fields, messages, context, k)
     given_id = text_field(fields, "id")
-    spans = _spans(fields.get("spans"), answer)
+    accepted = fields.get("answers")
     return Row(
         id=given_id or default_id,
         group=text_field(fields, "group") or question_group(messages, context) or given_id or _own_group(answer),
         answer=answer,
         model=text_field(fields, "model") or _completion_model(fields.get("completion")),
         hallucinated=_truth(fields, "hallucinated"),
-        spans=spans,
+        spans=_spans(fields.get("spans"), answer),
         sampled_at_random=_truth(fields, "sampled_at_random"),
         sampling=_object(fields, "sampling") or {},
         uncertainty=_object(fields, "uncertainty"),
+        accepted=list(map(str, accepted)) if isinstance(accepted, list) else [],
     )
 
 
@@ -135,8 +144,8 @@ def _answer(fields: dict[str, Any], messages: Messages, context: str | None, k: 
         answer = answer_from_evidence(evidence)
         answer.messages, answer.context = messages, context
         answer.text, answer.start = text or "", answer_start(text or "")
-        if k and answer.logprobs is not None and answer.logprobs.k > k:
-            answer.logprobs = Logprobs(answer.logprobs.chosen, answer.logprobs.top[:, :k])
+        if k and answer.logprobs is not None:
+            answer.logprobs = answer.logprobs.up_to(k)
         return answer
     if text is None and "question" not in fields and "uncertainty" not in fields:
         raise InputError("the row has no answer; give `completion` (an OpenAI response) or `response` (its text)")
@@ -176,7 +185,7 @@ def _spans(value: Any, answer: Answer) -> list[Span] | None:
                 f"the span {span.start}-{span.end} is not within the answer's {len(answer.text)} characters; "
                 "count Unicode code points from 0"
             )
-    return spans  # type: ignore[no-any-return]
+    return spans
 
 
 def _own_group(answer: Answer) -> str:

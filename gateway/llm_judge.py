@@ -23,7 +23,8 @@ _RATING = f"""You look for hallucinations. {_MATERIAL}
 Reply with one whole number from 0 to 100: the chance, in percent, that `answer` is hallucinated."""
 
 _VERDICT = re.compile(
-    r"^\W*(?:(?:verdict|grade|the answer is)\W+)?(correct|true|yes|incorrect|wrong|false|no)(?:\W*$|[*\"]*\s*[.,:;—-]\s)",
+    r"^\W*(?:(?:verdict|grade|the answer is)\W+)?(correct|true|yes|incorrect|wrong|false|no)"
+    r"(?:\W*$|[*\"]*\s*[.,:;—-]\s)",
     re.IGNORECASE | re.MULTILINE,
 )
 _PERCENT = re.compile(r"\D{0,40}?(\d{1,3})(?:\s*%|\s*/\s*100)?\W*")
@@ -31,7 +32,6 @@ _PERCENT = re.compile(r"\D{0,40}?(\d{1,3})(?:\s*%|\s*/\s*100)?\W*")
 
 class Judge:
     def __init__(self, chat: Chat) -> None:
-        self.name = f"judge:{chat.model}"
         self.last_failure = ""
         self._chat = chat
         self._settings = {"temperature": 0}
