@@ -1,0 +1,1 @@
+"""How good a detector is on labelled rows: choosing the rows, the figures, and the HTML report."""
