@@ -84,8 +84,14 @@ class Accumulator:
         top = _stack(self._tops, len(self._chosen) - first)
         chosen = np.array(self._chosen[first:], np.float64)
         if not chosen.min() > FLOOR:  # also true of NaN, which stands for null
+            if not (chosen > FLOOR).any() and not (top > FLOOR).any():
+                self.malformed = True
+                return None
             chosen = np.where(chosen > FLOOR, chosen, _highest_unlisted(top))
-        if top.shape[1] and top[:, 0].min() <= FLOOR:  # a token without a list still tells of itself
+        likeliest = top[:, 0].tolist() if top.shape[1] else [0.0]
+        if max(likeliest) > 1:  # logits, perhaps: still absurd as logprobs, but no longer enough to overflow
+            top = np.minimum(top, 1.0)
+        if min(likeliest) <= FLOOR:  # a token without a list still tells of itself
             top = top.copy()
             top[:, 0] = np.where(top[:, 0] > FLOOR, top[:, 0], chosen)
         return Logprobs(chosen, top)

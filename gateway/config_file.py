@@ -107,13 +107,13 @@ def _read(path: Path) -> Config:
 
 
 def _expand(value: Any, key: str) -> Any:
-    """Fills in `${NAME}`. A key left without a value takes its default."""
+    """Fills in `${NAME}`. A key left without a value takes its default, but a client's name needs its key."""
     if isinstance(value, dict):
-        known = _known_keys()
+        is_section = not key.endswith(("_keys", "headers"))
         return {
             name: _expand(each, f"{key}.{name}".lstrip("."))
             for name, each in value.items()
-            if each is not None or name not in known
+            if each is not None or not is_section
         }
     if isinstance(value, list):
         return [_expand(each, f"{key}[{index}]") for index, each in enumerate(value)]

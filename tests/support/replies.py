@@ -175,7 +175,10 @@ def _response(body, say, k):
         "usage": RESPONSES_USAGE,
         "extra": {"a": [1]},
         **dict.fromkeys(("error", "incomplete_details", "instructions", "temperature", "top_p")),
-        "tools": [], "tool_choice": "auto", "parallel_tool_calls": True, "metadata": {},
+        "tools": [],
+        "tool_choice": "auto",
+        "parallel_tool_calls": True,
+        "metadata": {},
     }
 
 
