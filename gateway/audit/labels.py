@@ -92,7 +92,7 @@ def count_labels(connection: Connection) -> dict[str, LabelCounts]:
         _counts() & _says("sampled_at_random"),
         _unanswered("skip"),
     )
-    columns = [dict(connection.execute(query.where(each)).tuples().all()) for each in conditions]
+    columns = [dict(connection.execute(query.where(each)).all()) for each in conditions]
     models = {model for column in columns for model in column}
     return {model: LabelCounts(*(column.get(model, 0) for column in columns)) for model in sorted(models)}
 
