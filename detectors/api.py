@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from detectors.annotation import Named, Uncertainty, annotate
+from detectors.annotation import Uncertainty, annotate
 from detectors.answer import Messages
 from detectors.completion import read_answers
 from detectors.detector import Detector
 from detectors.errors import InputError
 from detectors.folder import load_detector
+from detectors.row_scores import score_row
+from detectors.rows import Row
 
 __all__ = ["entropy", "epr", "load_detector", "perplexity", "score", "score_choices"]
 
@@ -21,10 +23,17 @@ def score(
     context: str | None = None,
     top_logprobs: int | None = None,
     tokens: bool = False,
+    any_model: bool = False,
 ) -> Uncertainty:
     """The annotation of a chat, legacy or Responses reply's first choice. See `score_choices`."""
     return score_choices(
-        response, detector, messages=messages, context=context, top_logprobs=top_logprobs, tokens=tokens
+        response,
+        detector,
+        messages=messages,
+        context=context,
+        top_logprobs=top_logprobs,
+        tokens=tokens,
+        any_model=any_model,
     )[0]
 
 
@@ -36,21 +45,24 @@ def score_choices(
     context: str | None = None,
     top_logprobs: int | None = None,
     tokens: bool = False,
+    any_model: bool = False,
 ) -> list[Uncertainty]:
-    """The annotation of each choice of a reply, given as an SDK object, a dict or JSON.
+    """The annotation of each choice of a reply, given as an SDK object or a dict.
 
     `messages` is the prompt, or just the question. `top_logprobs` caps the ranks used; `tokens` adds every token.
+    A reply that names another model than the detector's gets no risk, unless `any_model`.
     """
     prompt = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(map(_plain, messages))
-    answers = read_answers(_plain(response), prompt, context, top_logprobs)
+    reply = _plain(response)
+    answers = read_answers(reply, prompt, context, top_logprobs)
     if detector is None:
         return [annotate(answer, detail=tokens) for answer in answers]
     if detector.method not in ("epr", "wepr") and not (prompt or context):
         raise InputError(f"a `{detector.method}` detector compares the answer with its prompt; pass messages=...")
-    return [
-        annotate(answer, [Named(detector.method, detector.version, detector.find(answer))], detail=tokens)
-        for answer in answers
-    ]
+    model = None if any_model else reply.get("model")
+    detectors = {detector.method: detector}
+    rows = (Row("", "", answer, model if isinstance(model, str) else None) for answer in answers)
+    return [score_row(row, detectors, detail=tokens) for row in rows]
 
 
 def epr(response: Any, top_logprobs: int | None = None) -> float | None:
@@ -72,11 +84,8 @@ def _label_free(response: Any, k: int | None) -> dict[str, float]:
     return {} if logprobs is None else logprobs.scores()
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, (dict, bytes, Mapping)):
-        return value
-    if isinstance(value, str):
-        return value.encode(errors="surrogatepass")
-    if hasattr(value, "model_dump"):
-        return value.model_dump(warnings=False)
-    raise InputError(f"cannot read a {type(value).__name__}; give a finished SDK response, a dict or JSON")
+def _plain(value: Any) -> Mapping[str, Any]:
+    plain = value.model_dump(warnings=False) if hasattr(value, "model_dump") else value
+    if not isinstance(plain, (dict, Mapping)):
+        raise InputError(f"cannot read a {type(value).__name__}; give a finished SDK object or a dict")
+    return plain

@@ -66,7 +66,7 @@ class Card(Struct, kw_only=True):
     settings: dict[str, Any] = {}
     """The method's own choices, such as its regularisation."""
     files: list[str] = []
-    """The method's own files. With the fields above, they make the version."""
+    """The method's own files. With `lengths` and the fields above but `model`, they make the version."""
     rows: int = 0
     groups: int = 0
     share_wrong: float = 0.0

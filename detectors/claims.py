@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detectors.annotation import spans_above
+from detectors.annotation import DOUBTFUL_ENTROPY, spans_above
 from detectors.answer import Answer
 from detectors.card import Card
 from detectors.detector import Finding
@@ -39,33 +39,37 @@ class Model:
         return max(self.logits(features(logprobs, flags)))
 
     def logits(self, found: Features) -> list[float]:
-        """Of the whole answer and then, if there are several, of each sentence. The answer's logit is the highest."""
+        """One for each sentence, all shifted so that the highest is the answer's."""
         whole, *sentences = found.means.dot(self._weights).tolist()
-        bias = self._bias + self._echo * found.only_echoes
-        return [whole + bias, *[each + bias - self._discount for each in sentences]]
+        sentences = sentences or [whole]
+        shift = max(whole - max(sentences), -self._discount) + self._bias + self._echo * found.only_echoes
+        return [each + shift for each in sentences]
 
 
 class Claims(LogprobDetector):
     def __init__(self, card: Card, folder: Path) -> None:
         super().__init__(card)
         self._model = Model(read_tensors(folder))
-        self._most_entropy = float(card.settings["most_entropy"])
+        self._most_doubtful = int(card.settings["most_doubtful_tokens"])
 
     def judge(self, answer: Answer, logprobs: Logprobs) -> Finding:
         flags = token_flags(answer)
         found = features(logprobs, flags)
         risks = list(map(self.calibration.risk, self._model.logits(found)))
-        by_sentence = risks[1:] or risks
-        token_risks = _share_out(by_sentence, found.sentence_starts, found.doubt * emphasis(flags))
+        token_risks = _share_out(risks, found.sentence_starts, found.doubt * emphasis(flags))
         spans = spans_above(answer, token_risks, DOUBTFUL_RISK)
-        sentences = _sentences(answer, found.sentence_starts.tolist(), by_sentence)
+        sentences = _sentences(answer, found.sentence_starts.tolist(), risks)
         # Length alone is no reason to abstain: one fact amid sure filler is still an answer like those trained on.
-        if len(logprobs) > self.longest and logprobs.entropy.sum() > self._most_entropy:
+        if len(logprobs) > self.longest and _doubtful_tokens(logprobs) > self._most_doubtful:
             return Finding(None, TOO_LONG, spans, token_risks, sentences)
         return Finding(max(risks), None, spans, token_risks, sentences)
 
 
 load = Claims
+
+
+def _doubtful_tokens(logprobs: Logprobs) -> int:
+    return int(np.count_nonzero(logprobs.entropy > DOUBTFUL_ENTROPY))
 
 
 def _share_out(risks: list[float], starts: Indexes, doubt: Floats) -> Floats:
@@ -117,5 +121,5 @@ def fit(job: "Job") -> "Fit":
     for train, test in job.folds:
         held_out[test] = logits(fit_on(train)[0], test)
     tensors, penalty = fit_on(np.arange(len(found)))
-    most_entropy = max(float(each.entropy.sum()) for each in job.logprobs)
-    return Fit(held_out, {"penalty": penalty, "most_entropy": round(most_entropy, 1)}, tensors)
+    most_doubtful = max(map(_doubtful_tokens, job.logprobs))
+    return Fit(held_out, {"penalty": penalty, "most_doubtful_tokens": most_doubtful}, tensors)

@@ -36,6 +36,8 @@ _CONTENT_BYTES = _CONTENT[:256].tobytes()
 _SIGNALS = 3
 _SMALL_MASS = 3e-3
 _LEAST_WEIGHT = 1e-3
+_FULL_VOTE = 0.4
+_DECAY = 0.5
 
 COUNT = len(_VIEWS) * _SIGNALS
 
@@ -62,10 +64,16 @@ def features(logprobs: Logprobs, flags: Flags) -> Features:
     signals[2] = np.log1p(logprobs.unlisted / _SMALL_MASS)
     signals[3] = 1.0
     starts = (flags & SENTENCE_START).nonzero()[0]
-    sums = weights.dot(signals.T)[None]
-    if len(starts) > 1:
-        by_sentence = np.add.reduceat(weights[:, None] * signals, starts, axis=2)
-        sums = np.concatenate((sums, by_sentence.transpose(2, 0, 1)))
+    if len(starts) == 1:
+        sums = weights.dot(signals.T)[None]
+    else:
+        sums = np.add.reduceat(weights[:, None] * signals, starts, axis=2).transpose(2, 0, 1)
+        # Sure sentences hardly count toward the whole, so that they cannot outvote a doubtful one.
+        votes = np.minimum(sums[:, 0, 0] / (sums[:, 0, _SIGNALS] + _LEAST_WEIGHT), _FULL_VOTE) ** 4 + 1e-20
+        votes /= votes.max()
+        # The first doubtful sentence mostly holds the answer itself, and later ones elaborate.
+        whole = np.einsum("s,svm->vm", votes * _DECAY ** (votes.cumsum() - votes), sums)
+        sums = np.concatenate((whole[None], sums))
     means = sums[:, :, :_SIGNALS] / np.maximum(sums[:, :, _SIGNALS:], _LEAST_WEIGHT)
     return Features(means.reshape(-1, COUNT), 1 not in flags.tobytes().translate(_CONTENT_BYTES), starts, doubt)
 

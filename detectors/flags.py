@@ -33,11 +33,11 @@ _PROMPT_MESSAGES = 64
 _LONGEST_QUESTION = 400
 
 _FUNCTION_WORDS = dict.fromkeys(
-    b"""a about according additionally after also although an and any are as at be because been before being between both but by can could d did do
-    does during each for from had has have he her here him his how however i if in into is it its ll m may might more
-    most much must of often on or other our over re s she should so some such t than that the their them then there
-    these they this those through to under until up upon us ve very was we were what when where which while who whom whose
-    why will with would you your""".split(),
+    b"""a about according additionally after also although an and any are as at be because been before being
+    between both but by can could d did do does during each for from had has have he her here him his how
+    however i if in into is it its ll m may might more most much must of often on or other our over re s she
+    should so some such t than that the their them then there these they this those through to under until up
+    upon us ve very was we were what when where which while who whom whose why will with would you your""".split(),
     WORD | FUNCTION_WORD,
 )
 

@@ -135,9 +135,10 @@ def _foreign_files(folder: Path) -> list[str]:
 
 
 def _version(card: Card, contents: Mapping[str, bytes]) -> str:
-    deciding = (card.format, card.method, card.top_logprobs, card.reader, card.reader_revision, card.calibration)
+    reader = (card.reader, card.reader_revision)
+    deciding = (card.format, card.method, card.top_logprobs, reader, card.calibration, card.lengths, card.settings)
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    return hashlib.sha256(msgspec.json.encode((deciding, card.settings, digests), order="sorted")).hexdigest()[:6]
+    return hashlib.sha256(msgspec.json.encode((deciding, digests), order="sorted")).hexdigest()[:6]
 
 
 def _read(file: Path) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import bdtr, expit, ndtri
-from scipy.stats import binom, rankdata
+from scipy.stats import betabinom, binom, rankdata
 
 from detectors.logprobs import Floats
 from detectors.metrics import Labels
@@ -35,6 +35,9 @@ class Sample:
     def __add__(self, other: "Sample") -> "Sample":
         return Sample(np.r_[self.scores, other.scores], np.r_[self.wrong, other.wrong])
 
+    def split(self, count: int) -> tuple["Sample", "Sample"]:
+        return Sample(self.scores[:count], self.wrong[:count]), Sample(self.scores[count:], self.wrong[count:])
+
     def served(self, thresholds: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """How many answers each threshold serves, and how many of those are wrong."""
         everything, wrong = np.sort(self.scores), np.sort(self.scores[self.wrong])
@@ -62,6 +65,15 @@ class Plan:
         own = served / (served + 100)
         self.shares: Floats = served / len(sample)
         self.errors: Floats = (own * errors + (1 - own) * trend) / served
+        self._served = served
+
+    def start(self, labels: int, max_error: float, confidence: float) -> int:
+        """The threshold likeliest to pass on this many labels, allowing for the plan's own sampling error."""
+        served = np.floor(self.shares * labels)
+        wrong = self.errors * self._served
+        allowed = _allowed(served, max_error, confidence)
+        chances = np.nan_to_num(betabinom.cdf(allowed, served, wrong + 1, self._served - wrong + 1))
+        return int(chances.argmax()) if chances.any() else len(chances) - 1
 
     def chances(self, labels: int, max_error: float, confidence: float) -> Floats:
         """The chance that each threshold passes its test on this many labels."""
@@ -76,10 +88,7 @@ def certify(sample: Sample, plan: Plan, max_error: float, confidence: float = 0.
     The order is fixed without a look at `sample`: from the threshold likeliest to pass, toward laxer ones. A wrong
     certificate must pass the first bad threshold in that order, which has a chance of at most 1 - `confidence`.
     """
-    chances = plan.chances(len(sample), max_error, confidence)
-    # Of the starts that are nearly sure to pass, the strictest depends least on the plan being right.
-    start = int((chances >= min(chances.max(), 0.99)).argmax()) if chances.any() else len(chances) - 1
-    thresholds = plan.thresholds[start:]
+    thresholds = plan.thresholds[plan.start(len(sample), max_error, confidence) :]
     served, wrong = sample.served(thresholds)
     passed = int(np.logical_and.accumulate(bdtr(wrong, served, max_error) <= 1 - confidence).sum())
     if not passed:

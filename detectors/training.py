@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from detectors.card import METHODS, READER_METHODS, Calibration, Card, HeldOut, Lengths, Provenance, Quality, Scored
 from detectors.detector import Detector
 from detectors.errors import InputError
+from detectors.evaluation.baselines import unseen_words
 from detectors.fitting import Fit, Job, grouped_folds
 from detectors.folder import load_detector, method_module, replacing, write_detector, write_provenance
 from detectors.logprobs import Floats
@@ -153,6 +154,8 @@ def _held_out(job: Job, risks: Floats) -> HeldOut:
     baselines = {"length": np.array(_sizes(job), np.float64)}
     if job.k:
         baselines = {"entropy": np.array([each.entropy.mean() for each in job.logprobs])} | baselines
+    else:
+        baselines = {"lexical": np.array([unseen_words(row.answer) for row in job.rows], np.float64)} | baselines
     own = quality(risks)
     own.calibration_error = calibration_error(job.labels, risks)
     lead = bootstrap(roc_auc, job.labels, risks, groups, minus=next(iter(baselines.values())), draws=_DRAWS)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from detectors.card import LOGPROB_METHODS, READER_METHODS
 from detectors.errors import InputError
-from detectors.rows import Row
+from detectors.rows import Row, model_family
 
 FEWEST_GROUPS = 20
 FEWEST_OF_A_CLASS = 5
@@ -27,6 +27,11 @@ def default_method(rows: Sequence[Row]) -> tuple[str, str]:
 
 def reads_logprobs(method: str) -> bool:
     return method in _DEFAULT_RANKS
+
+
+def most_ranks(method: str | None) -> int:
+    """The ranks worth keeping while rows are read, before the method may be known."""
+    return _DEFAULT_RANKS.get(method or "", _DEFAULT_RANKS["logprobs"])
 
 
 def choose_ranks(rows: Sequence[Row], method: str) -> int:
@@ -66,14 +71,14 @@ def usable_rows(rows: Sequence[Row], method: str, k: int) -> tuple[list[Row], Co
 def only_model(rows: Sequence[Row], method: str) -> str | None:
     """The one model whose logprobs the rows hold. None for a method that reads no logprobs."""
     models = Counter(row.model for row in rows if row.model and reads_logprobs(method))
-    if len(models) > 1:
-        listed = ", ".join(f"{model!r} ({count} rows)" for model, count in models.most_common(5))
+    if (count := len(set(map(model_family, models)))) > 1:
+        listed = ", ".join(f"{model!r} ({size} rows)" for model, size in models.most_common(5))
         other = "" if method in LOGPROB_METHODS else ", or use `--method probe`"
         raise InputError(
-            f"the rows come from {len(models)} models: {listed}. Logprobs differ from model to model, "
+            f"the rows come from {count} models: {listed}. Logprobs differ from model to model, "
             f"so train one detector for each{other}"
         )
-    return next(iter(models), None)
+    return max(sorted(models), key=models.__getitem__, default=None)
 
 
 def shortage(rows: Sequence[Row], groups: Sequence[str]) -> str | None:

@@ -1,12 +1,12 @@
 """`qualm train`."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gateway.cli.options import AsJson
+from gateway.terminal import tell
 
 if TYPE_CHECKING:
     from detectors.card import HeldOut
@@ -37,10 +37,11 @@ def command(
 
     from detectors.rows import read_rows
     from detectors.training import Options, train
+    from detectors.training_set import most_ranks
 
-    rows = [row for file in files for row in read_rows(file)]
     options = Options(method and method.lower(), set_aside, top_logprobs, reader, classifier, device)
-    trained = train(rows, out, options, say=lambda line: print(line, file=sys.stderr))
+    rows = [row for file in files for row in read_rows(file, top_logprobs or most_ranks(options.method))]
+    trained = train(rows, out, options, say=tell)
     if as_json:
         report = {"out": str(out), "why": trained.why, "left_out": trained.left_out}
         print(msgspec.json.encode(msgspec.structs.asdict(trained.card) | report).decode())

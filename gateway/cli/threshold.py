@@ -1,0 +1,128 @@
+"""`qualm threshold`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from detectors.errors import InputError
+from gateway.cli.options import AsJson
+from gateway.terminal import printable
+
+if TYPE_CHECKING:
+    from detectors.threshold_choice import Choice
+
+
+def command(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="Answer rows. Default: the groups that `train` set aside.")
+    ] = None,
+    detector: Annotated[str | None, typer.Option(metavar="DIR", help="The detector whose `risk` to cut.")] = None,
+    max_error: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Certify that at most this share of served answers is wrong.")
+    ] = None,
+    block_share: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Block this share of answers. Needs no labels.")
+    ] = None,
+    score: Annotated[
+        str | None, typer.Option(help="risk, entropy, epr or perplexity. Default: risk with --detector, else entropy.")
+    ] = None,
+    confidence: Annotated[float, typer.Option(help="How sure the certificate is.")] = 0.9,
+    name: Annotated[str | None, typer.Option(help="The detector's name in your config. Default: its method.")] = None,
+    top_logprobs: Annotated[
+        int | None,
+        typer.Option(metavar="K", min=1, help="Read entropy or epr at your gateway's K. Default: all ranks."),
+    ] = None,
+    any_model: Annotated[
+        bool, typer.Option("--any-model", help="Accept rows that name another model than the detector's.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Choose a threshold, and print the rule for the config. Exits with 1 if it cannot certify one."""
+    import msgspec
+
+    from detectors.folder import load_detector
+    from detectors.rows import read_rows
+    from detectors.threshold_choice import SCORES, Scorer, by_block_share, by_max_error
+
+    score = (score or ("risk" if detector else "entropy")).lower()
+    if score not in SCORES:
+        raise InputError(f"there is no score {score!r}; use one of {', '.join(SCORES)}")
+    for flag, share in (("--max-error", max_error), ("--block-share", block_share), ("--confidence", confidence)):
+        if share is not None and not 1e-6 <= share < 1:
+            raise InputError(f"{flag} is {share:g}; give a share between 0 and 1, such as 0.1 for 10%")
+    if detector and score != "risk":
+        raise InputError(f"`{score}` needs no detector; drop --detector or --score")
+    if file is None and not (detector and block_share is None):
+        raise InputError("give a FILE of answers; only --detector DIR --max-error SHARE works without one")
+    scorer = Scorer(score, load_detector(detector) if detector else None, any_model)
+    rows = read_rows(file, None if detector else top_logprobs) if file else None
+    if max_error and not block_share:
+        if score == "risk" and not detector:
+            raise InputError("certifying `risk` needs --detector DIR, to leave out the rows that it was fitted on")
+        choice = by_max_error(rows, scorer, detector, max_error, confidence)
+    elif block_share and not max_error and rows:
+        choice = by_block_share(rows, scorer, block_share)
+    else:
+        raise InputError("give either --max-error (certified, from labels) or --block-share (uncertified)")
+    if name and choice.detector:
+        choice.detector = f"{name}@{choice.detector.rpartition('@')[2]}"
+    rule = _rule(choice)
+    if as_json:
+        print(msgspec.json.encode(msgspec.structs.asdict(choice) | {"rule": rule}).decode())
+    else:
+        print(printable("\n".join(_report(choice, rule))))
+    if rule is None:
+        raise typer.Exit(1)
+
+
+def _rule(choice: "Choice") -> dict[str, Any] | None:
+    if choice.threshold is None:
+        return None
+    pinned = {"detector": choice.detector} if choice.detector else {}
+    name = "certified" if choice.certified else "most-uncertain"
+    return {"name": name, "score": choice.score, **pinned, "above": choice.threshold, "action": "block"}
+
+
+def _report(choice: "Choice", rule: dict[str, Any] | None) -> list[str]:
+    left_out = [f"Left out {count} rows: {reason}." for reason, count in choice.left_out.items()]
+    if rule is None:
+        return [*_refusal(choice), *left_out]
+    cut = f"`{choice.score}` above {choice.threshold}"
+    share = f"It serves {choice.share_served:.1%} of answers: {choice.served} of {choice.answers}"
+    if choice.certified:
+        lines = [
+            f"Certified: block {cut}, and {_claim(choice)}.",
+            f"{share}, of which {choice.wrong_served} were wrong.",
+        ]
+    else:
+        lines = [f"Uncertified: blocking {cut} says nothing of how many served answers are wrong.", f"{share}."]
+    ranks = [f"top_logprobs: {choice.top_logprobs}"] if choice.top_logprobs else []
+    return [*lines, *left_out, "", "For your config:", "", *ranks, "policy:", "  rules:", f"    - {_flow(rule)}"]
+
+
+def _refusal(choice: "Choice") -> list[str]:
+    if choice.more_labels:
+        advice = f"It needs about {choice.more_labels} more labels, on new questions drawn at random."
+    else:
+        advice = (
+            f"It needs at least {choice.fewest_served} served answers without an error, but even the lowest scores "
+            "here are wrong too often, so more labels are unlikely to help. Raise --max-error, or improve the detector."
+        )
+    return [f"Cannot certify from {choice.answers} labelled answers that, {_claim(choice)}.", advice]
+
+
+def _claim(choice: "Choice") -> str:
+    confidence, most = (f"{100 * (share or 0):g}%" for share in (choice.confidence, choice.max_error))
+    return f"with {confidence} confidence, at most {most} of served answers are wrong"
+
+
+def _flow(rule: dict[str, Any]) -> str:
+    import numpy as np
+
+    # YAML reads 1e-05 as text.
+    spelt = rule | {"above": np.format_float_positional(rule["above"], trim="0")}
+    if "detector" in rule:
+        spelt["detector"] = json.dumps(rule["detector"])
+    return "{" + ", ".join(f"{key}: {value}" for key, value in spelt.items()) + "}"
