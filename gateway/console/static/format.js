@@ -1,0 +1,44 @@
+// Numbers and times, as people read them.
+
+export const PERIODS = [
+  ["1h", "Last hour"],
+  ["24h", "Last 24 hours"],
+  ["7d", "Last 7 days"],
+  ["30d", "Last 30 days"],
+  ["", "All time"],
+];
+
+export const SCORE_NAMES = { risk: "Risk", entropy: "Entropy", epr: "EPR", perplexity: "Perplexity" };
+
+export const count = (value) => value.toLocaleString("en");
+
+export const compact = (value) => value.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
+
+export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+export const decimal = (value) => (value >= 1000 ? value.toPrecision(3) : value.toFixed(2));
+
+export const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+/** Rounding never turns "some" into none or all. */
+export function percent(share, digits = 0) {
+  const step = 10 ** -digits;
+  const value = 100 * share;
+  if (value > 0 && value < step / 2) return `<${step.toFixed(digits)}%`;
+  if (value < 100 && value >= 100 - step / 2) return `>${(100 - step).toFixed(digits)}%`;
+  return `${value.toFixed(value === 0 || value === 100 ? 0 : digits)}%`;
+}
+
+export const shareOf = (part, whole) => (whole ? percent(part / whole, 1) : "–");
+
+export const duration = (seconds) => (seconds < 1 ? `${Math.round(1000 * seconds)} ms` : `${seconds.toFixed(1)} s`);
+
+export const day = (time) => new Date(1000 * time).toLocaleDateString([], { month: "short", day: "numeric" });
+
+export const clock = (time) => new Date(1000 * time).toLocaleTimeString([], { hour: "numeric", minute: "2-digit" });
+
+export const moment = (time) => new Date(1000 * time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+
+export function recent(time) {
+  return new Date(1000 * time).toDateString() === new Date().toDateString() ? clock(time) : day(time);
+}

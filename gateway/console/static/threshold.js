@@ -1,0 +1,149 @@
+// The distribution of a score, with a slider that shows what a threshold would have done.
+
+import { link } from "./address.js";
+import { bar, frame, roundTop, sampleOf } from "./charts.js";
+import { fill, h } from "./dom.js";
+import { compact, count, counted, percent, SCORE_NAMES, shareOf } from "./format.js";
+import { prose, snippet } from "./notices.js";
+
+const MOST_BARS = 50;
+
+/** `found` is the reply of admin/scores: for each of the slider's stops, how many answers and labels pass. */
+export function threshold(found, session, params, onMove) {
+  const { stops, score } = found;
+  const last = stops.length - 1;
+  const { plot, element, bars } = histogram(found);
+  const marker = h(".marker", h("output"));
+  const slider = h("input.slider", {
+    type: "range",
+    min: 0,
+    max: last,
+    "aria-label": `${SCORE_NAMES[score]} threshold`,
+  });
+  const outcome = h(".outcome");
+  slider.value = startingStop(found, params.above);
+  slider.addEventListener("input", show);
+  slider.addEventListener("change", () => onMove(stops[slider.value]));
+  plot.append(marker, slider);
+
+  function show() {
+    const at = slider.valueAsNumber;
+    marker.style.setProperty("--at", at / last);
+    fill(marker.firstChild, stops[at]);
+    slider.setAttribute("aria-valuetext", stops[at]);
+    bars.style.setProperty("--cut", `${(100 * at) / last}%`);
+    fill(outcome, blocked(found, at, session, params), errors(found, at, params), rule(found, at, params.model));
+  }
+
+  show();
+  const key = h(
+    ".series",
+    h("span", sampleOf("delivered"), "Would pass"),
+    h("span", sampleOf("blocked"), "Would be blocked"),
+  );
+  return h(
+    ".threshold",
+    h("div", key, element, h("p.axis-name", `${SCORE_NAMES[score]}: drag to move the threshold`)),
+    outcome,
+  );
+}
+
+function histogram({ stops, passed, scored }) {
+  const last = stops.length - 1;
+  const width = [1, 2, 4].find((each) => last / each <= MOST_BARS) ?? 5;
+  const length = last / width;
+  const upTo = (index) => (index === 0 ? 0 : index === length ? scored : passed[index * width]);
+  const counts = Array.from({ length }, (_, index) => upTo(index + 1) - upTo(index));
+  const top = roundTop(Math.max(2, ...counts));
+  const marks = (kind) =>
+    counts.map((each, index) => each > 0 && bar(kind, index, length, 0, Math.max((100 * each) / top, 0.8)));
+  const tick = (at) => [at / last, `${stops[at]}${at === last && passed[last] < scored ? "+" : ""}`];
+  const drawn = frame({
+    top,
+    format: compact,
+    ticks: [0, 1, 2, 3, 4].map((n) => tick((n * last) / 4)),
+    marks: marks("delivered"),
+  });
+  // The same bars in another colour, clipped at the threshold, so that it can cut through a bar.
+  const bars = drawn.plot.firstChild.cloneNode(false);
+  bars.classList.add("beyond");
+  fill(bars, marks("blocked"));
+  drawn.plot.append(bars);
+  return { ...drawn, bars };
+}
+
+/** Where the user left it, or else where it blocks about a tenth. */
+function startingStop({ stops, passed, scored }, above) {
+  const at = above
+    ? stops.findIndex((stop) => stop >= Number(above))
+    : passed.findIndex((each) => each >= 0.9 * scored);
+  return at < 0 ? stops.length - 1 : at;
+}
+
+function blocked({ answers, scored, passed, stops, score, detector }, at, session, { model, since }) {
+  const [above, missing] = [scored - passed[at], answers - scored];
+  const blocksMissing = session.on_unscored === "block";
+  const href = link("review", { model, since, detector, score, above: stops[at], outcome: "answered" });
+  const fate = blocksMissing ? "which `on_unscored: block` withholds" : "which `on_unscored: allow` lets through";
+  return h(
+    "section",
+    h("span.caption", "Would have blocked"),
+    h(".figure", shareOf(above + (blocksMissing ? missing : 0), answers)),
+    h(
+      "p",
+      `Of ${counted(answers, "answer")}, `,
+      h("a", { href }, `${count(above)} scored above ${stops[at]}`),
+      missing ? prose(`, and ${count(missing)} had no ${score}, ${fate}.`) : ".",
+    ),
+  );
+}
+
+function errors(found, at, { model }) {
+  const isRandom = found.random_labels.total > 0;
+  const labels = isRandom ? found.random_labels : found.labels;
+  const [passed, wrong] = [labels.passed[at], labels.passed_wrong[at]];
+  const draw = h("a", { href: link("review", { mode: "sample", model }) }, "Label a random sample");
+  const section = (...rest) => h("section", h("span.caption", "Wrong among the rest"), rest);
+  if (!passed) {
+    const why = labels.total ? "No labelled answer scores this low. " : "No answer here has a label. ";
+    return section(h(".figure.absent", "–"), h("p", why, draw, " to find out."));
+  }
+  const [low, high] = wilson(wrong, passed);
+  const tally = `${count(wrong)} of ${counted(passed, isRandom ? "random label" : "label")}`;
+  const before = `With no threshold, ${shareOf(labels.total_wrong, labels.total)}.`;
+  return section(
+    h(".figure", shareOf(wrong, passed)),
+    isRandom
+      ? h("p", `${tally}; 95% interval ${percent(low)} to ${percent(high)}. ${before}`)
+      : h("p", `${tally}. ${before} These were not drawn at random, so the true rate may be far off. `, draw, "."),
+  );
+}
+
+function wilson(wrong, total) {
+  const z = 1.96;
+  const centre = (wrong + (z * z) / 2) / (total + z * z);
+  const reach = (z * Math.sqrt((wrong * (total - wrong)) / total + (z * z) / 4)) / (total + z * z);
+  return [wrong ? centre - reach : 0, wrong < total ? centre + reach : 1];
+}
+
+function rule({ score, stops, detector }, at, model) {
+  const lines = [
+    `- model: ${quoted(model.replace(/[*?[]/g, "[$&]"))}`, // a rule's model is a pattern
+    `  score: ${score}`,
+    detector && `  detector: ${quoted(detector)}`,
+    `  above: ${stops[at]}`,
+    "  action: block",
+  ];
+  return h(
+    "section",
+    h("span.caption", "As a rule"),
+    snippet(lines.filter(Boolean).join("\n")),
+    h("p", prose("It goes under `policy.rules`. This is an estimate; `qualm threshold` certifies one.")),
+  );
+}
+
+/** Clients choose model names, and the config would read ${NAME} in one as an environment variable. */
+function quoted(name) {
+  const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return JSON.stringify(name.replaceAll("$", "[$]")).replace(/[\u007f-\u009f\u2028-\u202e]/g, escape);
+}
