@@ -13,13 +13,15 @@ DETECTOR = {"path": "builtin:smollm2-360m", "model": "*"}
 
 
 async def serve():
-    async with mock_upstream() as upstream:
-        async with gateway_process(write_config(Path.cwd(), upstream.url, detectors=[DETECTOR])) as gateway:
-            for stream in (False, True):
-                reply = await gateway.ask(stream=stream)
-                assert (reply.text(), reply.note["status"]) == ("Paris is the capital.", "scored")
-                assert 0 < reply.note["risk"] < 1
-            assert b"<html" in (await gateway.request("GET", "/console")).raw
+    async with (
+        mock_upstream() as upstream,
+        gateway_process(write_config(Path.cwd(), upstream.url, detectors=[DETECTOR])) as gateway,
+    ):
+        for stream in (False, True):
+            reply = await gateway.ask(stream=stream)
+            assert (reply.text(), reply.note["status"]) == ("Paris is the capital.", "scored")
+            assert 0 < reply.note["risk"] < 1
+        assert b"<html" in (await gateway.request("GET", "/console")).raw
     print("Scored:", reply.note)
 
 
