@@ -11,6 +11,7 @@ ChainKey = Annotated[str, Meta(min_length=1)]
 
 
 class AuditConfig(Section, frozen=True):
+    enabled: bool = True
     url: str = "sqlite:///qualm.db"
     store_text: Literal["none", "withheld", "all"] = "none"
     retention_days: Annotated[float, Meta(gt=0)] | None = None

@@ -66,6 +66,9 @@ class AuditLog:
 
     async def start(self) -> None:
         self._loop = asyncio.get_running_loop()
+        if not self.config.enabled:
+            self.ready = True
+            return
         try:
             await self._loop.run_in_executor(self._readers, self._writer.write, ())
             self.ready = True
@@ -101,19 +104,25 @@ class AuditLog:
 
     async def append(self, records: Sequence[Record]) -> None:
         """Returns once the records are committed. They are written even if the caller is cancelled or gets an error."""
+        if not records or not self.config.enabled:
+            return
         call = self._enqueue(records)
         if call and self.ready:
             call.waiter = self._loop.create_future()
             await call.waiter
-        elif records and self.config.on_failure == "refuse":
+        elif self.config.on_failure == "refuse":
             if call:
                 call.refused = True
             raise _unavailable()
 
     def submit(self, records: Sequence[Record]) -> None:
-        self._enqueue(records)
+        """As `append`, without waiting."""
+        if records and self.config.enabled:
+            self._enqueue(records)
 
     async def was_withheld(self, response_id: str) -> bool:
+        if not self.config.enabled:
+            return False
         name = clean(response_id)
         if any(entry.withheld_response == name for call in self._calls for entry in call.entries):
             return True
@@ -122,6 +131,8 @@ class AuditLog:
 
     async def run(self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Calls `job` with a connection, off the event loop. A store that fails or stalls gives a 503."""
+        if not self.config.enabled:
+            raise ApiError(404, "audit_disabled", "This gateway keeps no records, since `audit.enabled` is false.")
 
         def connected() -> T:
             with self._database.connect() as connection:
@@ -134,8 +145,6 @@ class AuditLog:
             raise _unavailable() from None
 
     def _enqueue(self, records: Sequence[Record]) -> _Call | None:
-        if not records:
-            return None
         if self._bytes > BACKLOG_BYTES:
             self._lose(len(records))
             return None

@@ -116,7 +116,11 @@ async def test_an_id_given_twice_does_not_jam_the_log(config):
 async def test_only_withheld_responses_are_remembered_as_such(config):
     await append(config, [record(response_id="resp_bad", action="block"), record(response_id="resp_good")])
     async with running(config) as log:
-        assert [await log.was_withheld(name) for name in ("resp_bad", "resp_good", "resp_other")] == [True, False, False]
+        assert [await log.was_withheld(name) for name in ("resp_bad", "resp_good", "resp_other")] == [
+            True,
+            False,
+            False,
+        ]
 
 
 async def test_workers_that_start_at_once_share_one_new_log(config):
@@ -150,7 +154,9 @@ async def test_a_store_that_cannot_be_opened_stops_the_start_and_keeps_its_passw
     assert other.read_text() == "not a database " * 100
 
 
-@pytest.mark.parametrize(("size", "expected"), [("1GB", 10**9), ("1.5 kib", 1536), ("20M", 2 * 10**7), (0, 0), ("7", 7)])
+@pytest.mark.parametrize(
+    ("size", "expected"), [("1GB", 10**9), ("1.5 kib", 1536), ("20M", 2 * 10**7), (0, 0), ("7", 7)]
+)
 def test_sizes(size, expected):
     assert AuditConfig(max_evidence=size).max_evidence_bytes == expected
 

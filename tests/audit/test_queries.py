@@ -60,7 +60,10 @@ def check_against_sql(connection):
         assert summary.sorted_scores(connection, wanted).tolist() == scores
         edges = [50, 150, 1000, 5000.5]
         line = summary.timeline(connection, wanted, edges, [("action", "block")])
-        for counts, some in ((line.total, rows), (line.counts["action", "block"], [r for r in rows if r.action == "block"])):
+        for counts, some in (
+            (line.total, rows),
+            (line.counts["action", "block"], [r for r in rows if r.action == "block"]),
+        ):
             assert counts.tolist() == np.histogram([row.time for row in some], edges)[0].tolist()
 
 
