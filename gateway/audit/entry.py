@@ -31,7 +31,7 @@ class Entry(NamedTuple):
     """The columns of `schema.records` from `id` on."""
     evidence: bytes | None
     text: bytes | None
-    withheld_response: str | None
+    withheld_ids: tuple[str | None, str | None]
     size: int
 
     @property
@@ -76,7 +76,7 @@ def _entry(record: Record, store_text: str) -> Entry:
         if store_text == "all" or (store_text == "withheld" and record.withheld):
             text = _text(record, answer)
     body = _body(record)
-    withheld_response = body["response_id"] if record.withheld else None
+    withheld_ids = (body["response_id"], body["item_id"]) if record.withheld else (None, None)
     stored = to_json(body).decode()
     scores = note.scores
     values = (
@@ -94,19 +94,19 @@ def _entry(record: Record, store_text: str) -> Entry:
         _number(scores.get("entropy")),
         _number(scores.get("epr")),
         _number(scores.get("perplexity")),
-        withheld_response,
+        *withheld_ids,
         evidence and digest(evidence),
         text and digest(text),
         stored,
     )
-    return Entry(values, evidence, text, withheld_response, len(stored) + len(evidence or b"") + len(text or b""))
+    return Entry(values, evidence, text, withheld_ids, len(stored) + len(evidence or b"") + len(text or b""))
 
 
 def _body(record: Record) -> dict[str, Any]:
     body = asdict(record)
     del body["answer"]
     body["request_id"] = record.request_id or record.id
-    for name in ("client", "model", "upstream_model", "response_id"):
+    for name in ("client", "model", "upstream_model", "response_id", "item_id"):
         if body[name] is not None:
             body[name] = clean(str(body[name]))
     note = record.uncertainty

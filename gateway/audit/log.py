@@ -11,15 +11,15 @@ from queue import SimpleQueue
 from typing import Concatenate, ParamSpec, TypeVar
 
 import structlog
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from gateway.audit.chain import Chain
 from gateway.audit.config import AuditConfig
 from gateway.audit.database import Database, StoreError
 from gateway.audit.entry import Entry, clean, make_entry
 from gateway.audit.housekeeper import Housekeeper
+from gateway.audit.queries import withheld_among
 from gateway.audit.record import Record
-from gateway.audit.schema import records as stored_records
 from gateway.audit.writer import Writer
 from gateway.errors import ApiError
 
@@ -120,14 +120,13 @@ class AuditLog:
         if records and self.config.enabled:
             self._enqueue(records)
 
-    async def was_withheld(self, response_id: str) -> bool:
-        if not self.config.enabled:
-            return False
-        name = clean(response_id)
-        if any(entry.withheld_response == name for call in self._calls for entry in call.entries):
-            return True
-        query = select(stored_records.c.position).where(stored_records.c.withheld_response == name).limit(1)
-        return await self.run(lambda connection: connection.scalar(query)) is not None
+    async def withheld_among(self, ids: Sequence[str]) -> set[str]:
+        """Which of these upstream ids, of responses or of items, name an answer that was withheld."""
+        if not ids or not self.config.enabled:
+            return set()
+        found = {name for call in self._calls for entry in call.entries for name in entry.withheld_ids}
+        found |= await self.run(withheld_among, ids)
+        return {name for name in ids if clean(name) in found}
 
     async def run(self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Calls `job` with a connection, off the event loop. A store that fails or stalls gives a 503."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, func, select
+from sqlalchemy import ColumnElement, Connection, Table, func, select, union
 
 from detectors.errors import InputError
 from gateway.audit.catalog import scan
@@ -14,13 +14,14 @@ from gateway.audit.database import read_blobs
 from gateway.audit.entry import clean, from_json
 from gateway.audit.events import ABOUT_A_RECORD
 from gateway.audit.filters import Filter
-from gateway.audit.schema import events, evidence, records, texts, writer_and_sequence
+from gateway.audit.schema import WITHHELD_IDS, events, evidence, records, texts, writer_and_sequence
 
 Attach = Collection[Literal["text", "evidence"]]
 
 FORMAT_VERSION = 1
 _BATCH = 500
 BULKY_BATCH = 32
+_IDS_A_QUERY = 5000
 
 
 class Stored(NamedTuple):
@@ -53,6 +54,16 @@ def require(connection: Connection, record_id: str, *, attach: Attach = ()) -> S
         raise InputError(
             f"the log has no record {record_id[:80]!r}; it may have been pruned. `qualm audit list` has ids"
         )
+    return found
+
+
+def withheld_among(connection: Connection, ids: Sequence[str]) -> set[str]:
+    """As they are stored; see `entry.clean`."""
+    names, found = [*map(clean, set(ids))], set[str]()
+    for start in range(0, len(names), _IDS_A_QUERY):
+        some = names[start : start + _IDS_A_QUERY]
+        columns = (records.c[name] for name in WITHHELD_IDS)
+        found.update(connection.scalars(union(*(select(each).where(each.in_(some)) for each in columns))))
     return found
 
 

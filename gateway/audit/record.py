@@ -30,6 +30,8 @@ class Record(Struct, kw_only=True):
     """As requested."""
     upstream_model: str | None = None
     response_id: str | None = None
+    item_id: str | None = None
+    """Of the Responses API's message, which a later request can refer to."""
     outcome: str = "answered"
     """Or `upstream_error`, `disconnected` or `refused`."""
     http_status: int = 200

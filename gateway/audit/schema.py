@@ -11,6 +11,8 @@ SEQUENCE_BITS = 40
 
 WORDS = ("model", "client", "action", "decision", "status", "outcome", "detector", "store_text")
 SCORES = ("risk", "entropy", "epr", "perplexity")
+WITHHELD_IDS = ("withheld_response", "withheld_item")
+"""The upstream's names for an answer, set only if it was withheld, so that other commits do not pay for an index."""
 
 # SQLite keeps a table in its key's order, with no separate index, only if the key's type is spelled INTEGER.
 _Key = BigInteger().with_variant(Integer, "sqlite")
@@ -34,14 +36,15 @@ records = Table(
     Column("time", Double, nullable=False),
     *(Column(name, Text, nullable=False) for name in WORDS),
     *(Column(name, Double) for name in SCORES),
-    Column("withheld_response", Text),
+    *(Column(name, Text) for name in WITHHELD_IDS),
     Column("evidence_digest", LargeBinary),
     Column("text_digest", LargeBinary),
     Column("body", Text, nullable=False),
     Index("qualm_records_id", "id", unique=True),
 )
-_withheld = records.c.withheld_response.is_not(None)
-Index("qualm_records_withheld", records.c.withheld_response, sqlite_where=_withheld, postgresql_where=_withheld)
+for _name in WITHHELD_IDS:
+    _is_set = records.c[_name].is_not(None)
+    Index(f"qualm_records_{_name}", records.c[_name], sqlite_where=_is_set, postgresql_where=_is_set)
 
 evidence = Table("qualm_evidence", metadata, _key("position"), Column("data", LargeBinary, nullable=False))
 

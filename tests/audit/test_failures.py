@@ -177,7 +177,7 @@ async def test_serving_on_keeps_what_it_can_and_counts_the_rest(sqlite, monkeypa
             for _ in range(20):
                 log.admit()
                 await log.append([record(action="block", response_id="resp_1")])
-            assert not log.ready and await log.was_withheld("resp_1")
+            assert not log.ready and await log.withheld_among(["resp_1"])
         await eventually(lambda: log.ready and not log.backlog)
     with connected(config) as connection:
         found = list(queries.stream(connection))

@@ -79,7 +79,7 @@ async def test_odd_records_are_kept_and_spoil_no_others(config, monkeypatch):
     ]
     async with running(config) as log:
         await asyncio.gather(*(log.append([each]) for each in records))
-        assert await log.was_withheld(odd)
+        assert await log.withheld_among([odd]) == {odd}
     with connected(config) as connection:
         found = [queries.find(connection, each.id, attach=BOTH) for each in records]
         assert verify(connection, config).problems == []
@@ -113,14 +113,12 @@ async def test_an_id_given_twice_does_not_jam_the_log(config):
         assert verify(connection, config).records == 2
 
 
-async def test_only_withheld_responses_are_remembered_as_such(config):
-    await append(config, [record(response_id="resp_bad", action="block"), record(response_id="resp_good")])
+async def test_only_withheld_answers_are_remembered_as_such(config):
+    blocked = record(response_id="resp_bad", item_id="msg_bad", action="block")
+    await append(config, [blocked, record(response_id="resp_good", item_id="msg_good")])
+    asked = ["resp_bad", "resp_good", "msg_good", *(f"msg_{number}" for number in range(6000)), "msg_bad"]
     async with running(config) as log:
-        assert [await log.was_withheld(name) for name in ("resp_bad", "resp_good", "resp_other")] == [
-            True,
-            False,
-            False,
-        ]
+        assert await log.withheld_among(asked) == {"resp_bad", "msg_bad"}
 
 
 async def test_workers_that_start_at_once_share_one_new_log(config):

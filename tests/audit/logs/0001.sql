@@ -10,11 +10,11 @@ CREATE TABLE qualm_events (
 	body TEXT NOT NULL, 
 	PRIMARY KEY (sequence)
 );
-INSERT INTO "qualm_events" VALUES(1,X'60810B285B0F3EA8760FA97D903C0E20283F7902D50A21F882E8A7DD8AB15B20','9802211bc660',1.79889725956607580189e+09,'start','gateway-0:22367',1099511627776,'{"hash": "0000000000000000000000000000000000000000000000000000000000000000"}');
-INSERT INTO "qualm_events" VALUES(2,X'229001E5B877FF15ECAF192E51B2E01D7AE29A471A1D1DF7996DDB51C8DC0F3A','9802211bc660',1.79889725957352542874e+09,'stop','gateway-0:22367',1099511627779,'{"hash": "7ef76972c91531b0e879a6cbada89e1c11652035496944da58a02e92434183cd"}');
-INSERT INTO "qualm_events" VALUES(3,X'65A7A4223AD582F0550781B1DB2793BB5C825C3D1FE63B4A4EE022353E01C3B6','9802211bc660',1.79889725963513040542e+09,'label','bot',1099511627778,'{"id": "unc_01a2d6a1d404248d93262268f2f6672067eb", "hallucinated": true, "by_admin": false, "sampled_at_random": false}');
-INSERT INTO "qualm_events" VALUES(4,X'61DC1EAC2F5C3FE9F12B0CECBC2BF45861FCC662D7ADEA62832FAD9E7E105C41','9802211bc660',1798897259.65485,'erase','operator',1099511627779,'{"id": "unc_01a2d6a1d4043aca460c475f0eda38bb5c03"}');
-INSERT INTO "qualm_events" VALUES(5,X'E71E5AC01CB25B85DE4C0B1770059DE450EE87288397CC33D26E55AE2B15874F','9802211bc660',1.79889725966021776196e+09,'prune','operator',1099511627777,'{"hash": "bb12eb2ea9742c4879ba30c52c1c6ab70c579e579fcbdb924a6a398a43cb24db", "before": 1500000000.0}');
+INSERT INTO "qualm_events" VALUES(1,X'5F90F75EAC27C58E8664860095636758B623A4E4F8C3541BF8C52C1482C9CC2B','9802211bc660',1.79889742152577447893e+09,'start','gateway-0:25003',1099511627776,'{"hash": "0000000000000000000000000000000000000000000000000000000000000000"}');
+INSERT INTO "qualm_events" VALUES(2,X'E884529008C3CBCF269B5ECE7F889AF1CCA2BAEE06E70762BB82015D373F2FA8','9802211bc660',1.79889742152876496317e+09,'stop','gateway-0:25003',1099511627779,'{"hash": "a0b91cb9db16966c929833d8d888e02f85a8cf9f9a60e22ad925c2ac025be30d"}');
+INSERT INTO "qualm_events" VALUES(3,X'5A10CCB7B5D7CA42259901F32FDF9B91267933567C020DE36F4FA64A4144EAC0','9802211bc660',1.79889742163163852692e+09,'label','bot',1099511627778,'{"id": "unc_01a2d6a44cb8b6813e16c572eb2887c26883", "hallucinated": true, "by_admin": false, "sampled_at_random": false}');
+INSERT INTO "qualm_events" VALUES(4,X'1394C8F706B70F4FD5B17D4B01F12D613149312047F99ECD8DB6021736C1F510','9802211bc660',1.79889742164607453344e+09,'erase','operator',1099511627779,'{"id": "unc_01a2d6a44cb853cac26882b654c9e51e1ef7"}');
+INSERT INTO "qualm_events" VALUES(5,X'684CEE8571319259E151DF4CE95830E337876256D33DE0BBE496E843DBB09178','9802211bc660',1.79889742165898466105e+09,'prune','operator',1099511627777,'{"hash": "d5d51d1fcd2bc896673878e18c5510751f5bd2c21bde5c10fa85dc34c1e57707", "before": 1500000000.0}');
 CREATE TABLE qualm_evidence (
 	position INTEGER NOT NULL, 
 	data BLOB NOT NULL, 
@@ -40,13 +40,14 @@ CREATE TABLE qualm_records (
 	epr DOUBLE, 
 	perplexity DOUBLE, 
 	withheld_response TEXT, 
+	withheld_item TEXT, 
 	evidence_digest BLOB, 
 	text_digest BLOB, 
 	body TEXT NOT NULL, 
 	PRIMARY KEY (position)
 );
-INSERT INTO "qualm_records" VALUES(1099511627778,X'EB6673009DE6EB9A5CFA10D32ABE1623396A35A27FDD6E66AD8978D700F2A0DA','unc_01a2d6a1d404248d93262268f2f6672067eb',1700000000.0,'small','bot','block','block','scored','answered','','all',0.75,2.30189508556703126274e+00,1.91831438467343584619e+00,2.5,'resp_1',X'8A374B341FA7D2A0E4B619C88BD21C48779E404C51293643B78E97D61D1FCA01',X'54C9B953E24EDD26D196F6FEDDF12E72B2CAE49D58355941892C5501745CE7F0','{"id":"unc_01a2d6a1d404248d93262268f2f6672067eb","time":1700000000.0,"request_id":"unc_01a2d6a1d404248d93262268f2f6672067eb","choice":0,"attempt":1,"client":"bot","api":"chat","stream":false,"model":"small","upstream_model":null,"response_id":"resp_1","outcome":"answered","http_status":200,"uncertainty":{"id":"unc_01a2d6a1d404248d93262268f2f6672067eb","status":"scored","reason":"no_detector","risk":0.75,"detector":null,"risks":{},"scores":{"epr":1.9183143846734358,"entropy":2.3018950855670313,"perplexity":2.5},"top_logprobs":5,"token_count":2,"spans":[{"start":0,"end":4,"risk":null},{"start":6,"end":19,"risk":null}],"action":"block","rule":null},"policy_version":"","decision":"block","decision_rule":null,"shadow":false,"withheld":true,"length":19,"released":0,"usage":null,"upstream_seconds":0.0,"overhead_seconds":0.0,"first_token_seconds":null,"sampling":{}}');
-INSERT INTO "qualm_records" VALUES(1099511627779,X'7EF76972C91531B0E879A6CBADA89E1C11652035496944DA58A02E92434183CD','unc_01a2d6a1d4043aca460c475f0eda38bb5c03',1700000001.0,'small','bot','allow','allow','scored','answered','','all',NULL,6.90819675441341485289e-01,6.10733542996235279076e-01,1.11111111111111116045e+00,NULL,X'A2FB5F2614E43C599F08145EC58F8BB50904056C1C287A8993CCEC3D945B8980',X'3873A7DEA8231F6656BBD54A13AFB455D100AEAFF881BC37A12BFFC2AA2A5519','{"id":"unc_01a2d6a1d4043aca460c475f0eda38bb5c03","time":1700000001.0,"request_id":"unc_01a2d6a1d4043aca460c475f0eda38bb5c03","choice":0,"attempt":1,"client":"bot","api":"chat","stream":false,"model":"small","upstream_model":null,"response_id":null,"outcome":"answered","http_status":200,"uncertainty":{"id":"unc_01a2d6a1d4043aca460c475f0eda38bb5c03","status":"scored","reason":"no_detector","risk":null,"detector":null,"risks":{},"scores":{"epr":0.6107335429962353,"entropy":0.6908196754413415,"perplexity":1.1111111111111112},"top_logprobs":5,"token_count":4,"spans":[],"action":"allow","rule":null},"policy_version":"","decision":"allow","decision_rule":null,"shadow":false,"withheld":false,"length":20,"released":0,"usage":null,"upstream_seconds":0.0,"overhead_seconds":0.0,"first_token_seconds":null,"sampling":{}}');
+INSERT INTO "qualm_records" VALUES(1099511627778,X'68CA171BD558C2A9436965A9BA38748F80B495EAD2E12D32DC678FF0052BE095','unc_01a2d6a44cb8b6813e16c572eb2887c26883',1700000000.0,'small','bot','block','block','scored','answered','','all',0.75,2.30189508556703126274e+00,1.91831438467343584619e+00,2.5,'resp_1',NULL,X'8A374B341FA7D2A0E4B619C88BD21C48779E404C51293643B78E97D61D1FCA01',X'3788E89CB8C005FA5D15C7581CFCF14D9B75A78CDFD65F19CE91C19995276CBC','{"id":"unc_01a2d6a44cb8b6813e16c572eb2887c26883","time":1700000000.0,"request_id":"unc_01a2d6a44cb8b6813e16c572eb2887c26883","choice":0,"attempt":1,"client":"bot","api":"chat","stream":false,"model":"small","upstream_model":null,"response_id":"resp_1","item_id":null,"outcome":"answered","http_status":200,"uncertainty":{"id":"unc_01a2d6a44cb8b6813e16c572eb2887c26883","status":"scored","reason":"no_detector","risk":0.75,"detector":null,"risks":{},"scores":{"epr":1.9183143846734358,"entropy":2.3018950855670313,"perplexity":2.5},"top_logprobs":5,"token_count":2,"spans":[{"start":0,"end":4,"risk":null},{"start":6,"end":19,"risk":null}],"action":"block","rule":null},"policy_version":"","decision":"block","decision_rule":null,"shadow":false,"withheld":true,"length":19,"released":0,"usage":null,"upstream_seconds":0.0,"overhead_seconds":0.0,"first_token_seconds":null,"sampling":{}}');
+INSERT INTO "qualm_records" VALUES(1099511627779,X'A0B91CB9DB16966C929833D8D888E02F85A8CF9F9A60E22AD925C2AC025BE30D','unc_01a2d6a44cb853cac26882b654c9e51e1ef7',1700000001.0,'small','bot','allow','allow','scored','answered','','all',NULL,6.90819675441341485289e-01,6.10733542996235279076e-01,1.11111111111111116045e+00,NULL,NULL,X'A2FB5F2614E43C599F08145EC58F8BB50904056C1C287A8993CCEC3D945B8980',X'E89A272775C32AB1AD44F132FF9552D1CAD1C81821B0CF81345F1E59DBA89B4F','{"id":"unc_01a2d6a44cb853cac26882b654c9e51e1ef7","time":1700000001.0,"request_id":"unc_01a2d6a44cb853cac26882b654c9e51e1ef7","choice":0,"attempt":1,"client":"bot","api":"chat","stream":false,"model":"small","upstream_model":null,"response_id":null,"item_id":null,"outcome":"answered","http_status":200,"uncertainty":{"id":"unc_01a2d6a44cb853cac26882b654c9e51e1ef7","status":"scored","reason":"no_detector","risk":null,"detector":null,"risks":{},"scores":{"epr":0.6107335429962353,"entropy":0.6908196754413415,"perplexity":1.1111111111111112},"top_logprobs":5,"token_count":4,"spans":[],"action":"allow","rule":null},"policy_version":"","decision":"allow","decision_rule":null,"shadow":false,"withheld":false,"length":20,"released":0,"usage":null,"upstream_seconds":0.0,"overhead_seconds":0.0,"first_token_seconds":null,"sampling":{}}');
 CREATE TABLE qualm_segment_columns (
 	name TEXT NOT NULL, 
 	block BIGINT NOT NULL, 
@@ -83,7 +84,7 @@ CREATE TABLE qualm_texts (
 	data BLOB NOT NULL, 
 	PRIMARY KEY (position)
 );
-INSERT INTO "qualm_texts" VALUES(1099511627778,X'7B226D65737361676573223A5B7B22726F6C65223A2275736572222C22636F6E74656E74223A22576869636820636974793F227D5D2C2273616C74223A223263613462646633393236656662373565366630306338376264336464346233222C22726573706F6E7365223A224C796F6E2C206E61747572656C6C656D656E74222C22636F6E74657874223A6E756C6C2C227374617274223A302C22737461727473223A5B302C355D2C22656E6473223A5B352C31395D2C226669656C6473223A6E756C6C7D');
+INSERT INTO "qualm_texts" VALUES(1099511627778,X'7B226D65737361676573223A5B7B22726F6C65223A2275736572222C22636F6E74656E74223A22576869636820636974793F227D5D2C2273616C74223A226537643730343039633364613364306263376433663539346131336335356231222C22726573706F6E7365223A224C796F6E2C206E61747572656C6C656D656E74222C22636F6E74657874223A6E756C6C2C227374617274223A302C22737461727473223A5B302C355D2C22656E6473223A5B352C31395D2C226669656C6473223A6E756C6C7D');
 CREATE TABLE qualm_version (
 	version_num VARCHAR(32) NOT NULL, 
 	PRIMARY KEY (version_num)
@@ -95,7 +96,8 @@ CREATE TABLE qualm_writers (
 	PRIMARY KEY (origin)
 );
 INSERT INTO "qualm_writers" VALUES(1099511627776,1099511627779);
+CREATE INDEX qualm_records_withheld_response ON qualm_records (withheld_response) WHERE withheld_response IS NOT NULL;
 CREATE UNIQUE INDEX qualm_records_id ON qualm_records (id);
-CREATE INDEX qualm_records_withheld ON qualm_records (withheld_response) WHERE withheld_response IS NOT NULL;
+CREATE INDEX qualm_records_withheld_item ON qualm_records (withheld_item) WHERE withheld_item IS NOT NULL;
 CREATE INDEX qualm_events_kind ON qualm_events (kind, position, sequence);
 COMMIT;
