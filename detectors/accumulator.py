@@ -2,7 +2,7 @@
 
 import codecs
 import math
-from itertools import chain
+import struct
 
 import msgspec
 import numpy as np
@@ -126,10 +126,17 @@ def _ranks(entries: list[_Entry]) -> Floats:
     width = max(widths)
     if len(widths) > 1:
         lists = [[*listed, *[_Alternative()] * (width - len(listed))] for listed in lists]
-    top = np.array([each.logprob for each in chain.from_iterable(lists)], np.float64).reshape(len(lists), width)
-    np.fmax(top, UNLISTED, out=top)
+    top = np.fmax(_floats([each.logprob for listed in lists for each in listed]).reshape(len(lists), width), UNLISTED)
     top.sort()
     return top[:, ::-1].copy()
+
+
+def _floats(values: list[float | None]) -> Floats:
+    """With NaN for None. `struct` is three times as fast as numpy at this."""
+    try:
+        return np.frombuffer(struct.pack(f"{len(values)}d", *values))
+    except struct.error:
+        return np.array(values, np.float64)
 
 
 def _stack(batches: list[Floats], count: int) -> Floats:

@@ -19,7 +19,6 @@ from gateway.setup import Setup
 from gateway.state import GATEWAY, Gateway
 
 
-
 def build_app(setup: Setup) -> web.Application:
     app = web.Application()
     gateway = app[GATEWAY] = Gateway(setup)
@@ -55,7 +54,9 @@ def _door(gateway: Gateway, handler: Any) -> Handler:
         gateway.in_flight += 1
         try:
             if gateway.in_flight > gateway.setup.config.limits.requests:
-                error = ApiError(503, "too_many_requests", "The gateway is at its `limits.requests`. Try again shortly.")
+                error = ApiError(
+                    503, "too_many_requests", "The gateway is at its `limits.requests`. Try again shortly."
+                )
                 error.headers["Retry-After"] = "1"
                 raise error
             response: web.StreamResponse = await handler(request)

@@ -20,7 +20,7 @@ from gateway.relay import DetailedRelay, LiveRelay, Relay
 from gateway.sentence_relay import SentenceRelay
 from gateway.setup import Setup
 from gateway.state import Gateway
-from gateway.upstream import cut_short, read_all, read_some
+from gateway.upstream import cut_short, read_all, read_some, watch_silence
 
 _USAGE_WAIT = 0.5
 """Seconds that a finishing chunk waits for the usage behind it, which belongs in the same audit record."""
@@ -90,6 +90,7 @@ class Attempt:
         response, reading, limits = self.response, self.reading, self._limits
         relay = self.relay = self._relay_type(outlet)(reading, limits.held_bytes)
         is_live, splitter, room = isinstance(relay, LiveRelay), Splitter(limits.event_bytes), limits.stream_bytes
+        watch_silence(response, self.plan.endpoint.upstream.timeout)
         if outlet and is_live:
             await outlet.write(b"")
         while not reading.done:

@@ -18,7 +18,7 @@ from gateway.upstream import Upstreams, read_all
 _QUESTION = "Name any fruit, in one short sentence."
 _NO_SCORE = {
     "no_logprobs": "gives no logprobs",
-    "degenerate_logprobs": "gives logprobs that are all certain, as some servers do at temperature 0 or with a draft model",
+    "degenerate_logprobs": "gives logprobs that are all exactly certain, as with speculative decoding",
     "misaligned_logprobs": "gives logprobs whose tokens do not spell its answer",
     "malformed_logprobs": "gives logprobs in a shape that the gateway cannot read",
     "no_text": "wrote no answer within the test's few tokens, as a reasoning model may",
@@ -116,9 +116,8 @@ def _consequences(setup: Setup, plan: Plan, k: int | None) -> list[str]:
 
 
 def _describe_rule(setup: Setup, rule: Rule) -> list[str]:
-    lines = [
-        f"Rule {rule.name}, for model {rule.model} and client {rule.client}: {rule.action} when {rule.score} > {rule.above}."
-    ]
+    scope = f"for model {rule.model} and client {rule.client}"
+    lines = [f"Rule {rule.name}, {scope}: {rule.action} when {rule.score} > {rule.above}."]
     if not setup.enforcing:
         return [*lines, "  Shadow mode: this is recorded, and nothing is changed or held."]
     if rule.withholds:

@@ -80,7 +80,7 @@ class Ledger:
         attempt, now = self.attempts[number - 1], time.perf_counter()
         call, reading = attempt.call, attempt.reading
         record = self._blank(verdict.note, outcome, http_status)
-        record.choice, record.attempt = index, number
+        record.choice, record.attempt, record.item_id = index, number, reading.item_id
         record.model, record.stream, record.sampling = call.model, call.stream, call.sampling
         record.upstream_model, record.response_id = (
             _text(reading.identity.get("model")),

@@ -9,7 +9,6 @@ from aiohttp import web
 
 from gateway import delivery
 from gateway.apis.base import Call
-from gateway.apis.responses import continues_withheld
 from gateway.attempt import Attempt
 from gateway.auth import Caller
 from gateway.endpoint import end_to_end
@@ -59,9 +58,8 @@ class Exchange:
         call = self._api(await read_body(self._request, self._setup.config.limits), target)
         if self._setup.plan(call.model, self._caller.name).guards:
             call.check_guardable()
-        previous = call.previous_response_id
-        if previous and self._setup.rules and await self._gateway.audit.was_withheld(previous):
-            raise continues_withheld()
+        if self._setup.rules and (references := call.references):
+            call.forget_withheld(await self._gateway.audit.withheld_among(references))
         return call
 
     async def _answer(self, call: Call) -> web.StreamResponse:

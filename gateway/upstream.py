@@ -57,6 +57,28 @@ class Upstreams:
         await self._session.close()
 
 
+def watch_silence(response: ClientResponse, patience: float) -> None:
+    """Takes over the read timeout of a stream. aiohttp sets a new timer for each chunk, which costs as much as scoring it."""
+    connection, content, loop = response.connection, response.content, asyncio.get_running_loop()
+    if connection is None or connection.protocol is None:
+        return
+    connection.protocol.read_timeout = None
+    period = min(patience / 4, 5)
+
+    def look(received: int, silent: float) -> None:
+        if response.closed:
+            return
+        # While the client is slow, the upstream is not silent: it is kept waiting.
+        is_silent = content.total_bytes == received and bool(connection.transport and connection.transport.is_reading())
+        silent = silent + period if is_silent else 0
+        if silent >= patience:
+            content.set_exception(TimeoutError())
+        else:
+            loop.call_later(period, look, content.total_bytes, silent)
+
+    look(-1, 0)
+
+
 async def read_some(response: ClientResponse) -> bytes:
     """What has arrived; empty at the end."""
     try:

@@ -84,8 +84,12 @@ class Call(ABC):
         return False
 
     @property
-    def previous_response_id(self) -> str | None:
-        return None
+    def references(self) -> list[str]:
+        """The ids by which the request brings in answers that the upstream has stored."""
+        return []
+
+    def forget_withheld(self, withheld: set[str]) -> None:  # noqa: B027
+        """Takes these references out of the request, or raises if it cannot do without them."""
 
     def check_guardable(self) -> None:  # noqa: B027 - most APIs have no such setting
         """Raises if the request would let its answer out by a way that the gateway does not see."""
@@ -130,6 +134,8 @@ class Reading(ABC):
         self.failure: Any = None
         """The error that the upstream reported inside a 200 reply, in place of an answer's end."""
         self.usage: Json | None = None
+        self.item_id: str | None = None
+        """The upstream's id for a text that was withheld after that id had gone out."""
         self.identity: Json = {}
         """Holds the upstream's `id` and `model`, once known."""
 

@@ -59,14 +59,20 @@ class ChoicesReading(Reading):
     def withhold(self, events: list[Event], notices: Mapping[int, Notice | None], sent: str = "") -> list[Event]:
         kept = []
         for event, document in _documents(events):
-            choices = []
+            choices, envelope = [], {name: document[name] for name in _ENVELOPE if name in document}
             for index, choice in _indexed(document):
                 if index not in notices:
                     choices.append(choice)
                 elif (notice := notices[index]) and (safe := self._stand_in(index, choice, event, notice, sent)):
-                    choices.append({"index": index, "logprobs": None} | safe)
+                    safe = {"index": index, "logprobs": None} | safe
+                    if event.head and not notice.keeps_calls:
+                        # LiteLLM takes apart a chunk that has both text and a finish reason, and loses the annotation.
+                        lead = {name: value for name, value in envelope.items() if name != "usage"}
+                        kept.append(new_event(lead | {"choices": [safe | {"finish_reason": None}]}))
+                        safe |= {"delta": {}} if "delta" in safe else {"text": ""}
+                    choices.append(safe)
             if choices or document.get("usage") or not event.head:
-                event.edited = {name: document[name] for name in _ENVELOPE if name in document} | {"choices": choices}
+                event.edited = envelope | {"choices": choices}
                 event.head = event.head and DATA
                 kept.append(event)
         return [*kept, Event(DATA, _DONE)] if events[0].head else kept

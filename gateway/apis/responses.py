@@ -11,7 +11,7 @@ from detectors.answer import Messages
 from detectors.draft import Draft
 from detectors.replies import CLIENT_CALLS, Item, Part, Reply, feed_output
 from gateway.apis.base import Call, Notice, Reading
-from gateway.apis.withheld_response import WITHHELD_PREFIX, replay, withheld_response
+from gateway.apis.withheld_response import WITHHELD, replay, withheld_response, without_withheld
 from gateway.errors import ApiError
 from gateway.events import Event, Json, new_event
 from gateway.paths import Target
@@ -41,10 +41,9 @@ class ResponsesCall(Call):
 
     def __init__(self, raw: bytes, target: Target) -> None:
         super().__init__(raw, target)
-        if isinstance(self.body.get("input"), list):
-            self._forget_annotations(self.body["input"])
-        if (self.previous_response_id or "").startswith(WITHHELD_PREFIX):
-            raise continues_withheld()
+        self._history = self.body["input"] if isinstance(self.body.get("input"), list) else []
+        self._forget_annotations(self._history)
+        self.forget_withheld(set())
 
     @property
     def wants_json(self) -> bool:
@@ -53,9 +52,17 @@ class ResponsesCall(Call):
         return isinstance(form, dict) and form.get("type") in ("json_object", "json_schema")
 
     @property
-    def previous_response_id(self) -> str | None:
-        previous: str | None = self.field("previous_response_id", str)
-        return previous
+    def references(self) -> list[str]:
+        items = [item.get("id") for item in self._history if isinstance(item, dict)]
+        return [name for name in (self.body.get("previous_response_id"), *items) if isinstance(name, str)]
+
+    def forget_withheld(self, withheld: set[str]) -> None:
+        previous = self.field("previous_response_id", str) or ""
+        if WITHHELD in previous or previous in withheld:
+            message = "That response was withheld. Continue from the one before it, or send the history."
+            raise ApiError(400, "previous_response_withheld", message, "previous_response_id")
+        if (kept := list(without_withheld(self._history, withheld))) != self._history:
+            self._history[:], self._raw = kept, None
 
     def check_guardable(self) -> None:
         for name in ("background", "conversation"):
@@ -83,13 +90,6 @@ class ResponsesCall(Call):
     def _logprobs_fields(self, k: int) -> Json:
         include = self.body.get("include") or []
         return {"include": include if _INCLUDE in include else [*include, _INCLUDE], "top_logprobs": k}
-
-
-def continues_withheld() -> ApiError:
-    message = (
-        "That response was withheld, so it cannot be continued. Continue from the one before, or send the history."
-    )
-    return ApiError(400, "previous_response_withheld", message, "previous_response_id")
 
 
 class ResponsesReading(Reading):
@@ -175,8 +175,8 @@ class ResponsesReading(Reading):
         notice = notices[0]
         if notice is None:
             return []
-        item_id = self._opened.get("output_text", {}).get("item_id", "") if sent else None
-        response = withheld_response(self.identity, notice, self.call.wants_json, sent, item_id)
+        self.item_id = self._opened.get("output_text", {}).get("item_id") if sent else None
+        response = withheld_response(self.identity, notice, self.call.wants_json, sent, self.item_id)
         if events[0].head:
             first = next((event.edit() for event in events if event.data.startswith(b"{")), {}) if sent else {}
             numbered = enumerate(replay(response, sent), first.get("sequence_number", 0))

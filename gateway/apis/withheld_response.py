@@ -1,13 +1,15 @@
 """Builds the Responses object, and its stream, that stand in for a withheld one."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
+from typing import Any
 
 from detectors.replies import CLIENT_CALLS
 from gateway.apis.base import Notice
 from gateway.events import Json
 
-WITHHELD_PREFIX = "resp_withheld_"
+WITHHELD = "_withheld_"
+"""Marks an id as the gateway's own."""
 
 _NOT_GENERATED = frozenset(
     "id object created_at completed_at model instructions tools tool_choice parallel_tool_calls temperature top_p "  # noqa: SIM905
@@ -22,22 +24,34 @@ def withheld_response(original: Json, notice: Notice, as_refusal: bool, sent: st
     response = {name: value for name, value in original.items() if name in _NOT_GENERATED}
     response |= {"object": "response", "error": None}
     if not sent:
-        response["id"] = WITHHELD_PREFIX + secrets.token_hex(16)
+        response["id"] = f"resp{WITHHELD}{secrets.token_hex(16)}"
     if notice.keeps_calls:
         # With its own id, a call could be sent back only together with the reasoning item that is withheld.
         calls = [item for item in original.get("output") or () if item.get("type") in CLIENT_CALLS]
-        output = [call | {"id": f"{str(call.get('id')).partition('_')[0]}_{secrets.token_hex(16)}"} for call in calls]
+        output = [call | {"id": f"fc{WITHHELD}{call.get('id')}"} for call in calls]
         return response | {"status": "completed", "incomplete_details": None, "output": output}
     text = f"{sent}\n\n{notice.message}" if sent else notice.message
     part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
     message = {
-        "id": item_id or f"msg_{secrets.token_hex(16)}",
+        "id": item_id or f"msg{WITHHELD}{secrets.token_hex(16)}",
         "type": "message",
         "role": "assistant",
         "status": "incomplete",
         "content": [{"type": "refusal", "refusal": text} if as_refusal else part],
     }
     return response | {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}, "output": [message]}
+
+
+def without_withheld(history: list[Any], withheld: Set[str]) -> Iterator[Any]:
+    """A request's input, without the ids that the upstream never issued and those of text that was withheld."""
+    for item in history:
+        name = item.get("id") if isinstance(item, dict) else None
+        if not isinstance(name, str) or not (WITHHELD in name or name in withheld):
+            yield item
+        elif item.keys() - {"id", "type"}:
+            yield {key: value for key, value in item.items() if key != "id"}
+        elif name.startswith(f"fc{WITHHELD}"):
+            yield item | {"id": name.partition(WITHHELD)[2]}
 
 
 def replay(response: Json, sent: str) -> Iterator[Json]:

@@ -1,3 +1,4 @@
+import io
 import sys
 from importlib import import_module
 
@@ -32,6 +33,8 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an answer may hold characters that the console's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app()()
     except InputError as error:

@@ -368,6 +368,23 @@ class TestSideDoors:
         for previous, status in [(given, 400), ("resp_small", 400), ("resp_big", 200)]:
             assert (await gateway.ask("responses", model="big", previous_response_id=previous)).status == status
 
+    async def test_a_conversation_goes_on_without_the_withheld_items(self, start, upstream):
+        gateway = await start(policy=policy({"release": "sentences"}))
+        items = []
+        for say, stream in [
+            (sure("Fine.") + unsure(" Zorbl."), True),
+            (Say(SECRET.tokens, call="{}"), False),
+            (SECRET, False),
+        ]:
+            upstream.say(say)
+            last = (await gateway.ask("responses", stream)).documents[-1]
+            items += last.get("response", last)["output"]
+        assert items[0]["id"] == "msg_1"
+        await gateway.ask(
+            "responses", input=[*({"type": "item_reference", "id": item["id"]} for item in items), *items]
+        )
+        assert [item.get("id") for item in upstream.seen[-1].body["input"]] == ["fc_1", None, None, None]
+
     async def test_a_client_that_leaves_a_held_stream_stops_the_upstream(self, start, upstream):
         upstream.stream(asyncio.Event())
         asking = asyncio.create_task((await start(policy=policy())).ask(stream=True))
