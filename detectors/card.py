@@ -27,7 +27,8 @@ class Calibration(Struct, frozen=True):
         return 1 / (1 + math.exp(-min(max(self.slope * logit + self.intercept, -_SUREST), _SUREST)))
 
     def risks(self, logits: Floats) -> Floats:
-        return 1 / (1 + np.exp(-np.clip(self.slope * logits + self.intercept, -_SUREST, _SUREST)))
+        risks: Floats = 1 / (1 + np.exp(np.minimum(-self.slope * logits - self.intercept, _SUREST)))
+        return risks
 
 
 class Lengths(Struct):

@@ -11,7 +11,7 @@ from detectors.annotation import DOUBTFUL_ENTROPY, spans_above
 from detectors.answer import Answer
 from detectors.card import Card
 from detectors.detector import Finding
-from detectors.features import COUNT, Features, emphasis, features
+from detectors.features import COUNT, LEAST_SPREADS, Features, emphasis, features
 from detectors.fitted import DOUBTFUL_RISK, TOO_LONG, LogprobDetector
 from detectors.flags import Flags, token_flags
 from detectors.folder import read_tensors
@@ -101,7 +101,11 @@ def fit(job: "Job") -> "Fit":
     wholes = np.c_[[each.means[0] for each in found], [each.only_echoes for each in found]]
     # More doubt never lowers the risk, and with few labels every signal counts about equally.
     regression = Regression(
-        _PENALTIES, prior=np.r_[np.full(COUNT, 2 / COUNT), 0], stiffness=np.r_[np.ones(COUNT), 0.07], lowest=0
+        _PENALTIES,
+        prior=np.r_[np.full(COUNT, 2 / COUNT), 0],
+        stiffness=np.r_[np.ones(COUNT), 0.07],
+        lowest=0,
+        least_spread=np.r_[LEAST_SPREADS, 0.1],
     )
 
     def logits(tensors: Mapping[str, Floats], rows: Indexes) -> list[float]:

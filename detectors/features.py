@@ -40,6 +40,8 @@ _FULL_VOTE = 0.4
 _DECAY = 0.5
 
 COUNT = len(_VIEWS) * _SIGNALS
+LEAST_SPREADS = np.tile([0.15, 0.06, 0.8], len(_VIEWS))
+"""About half of each signal's usual standard deviation: the scale for a view that training hardly saw."""
 
 
 class Features(NamedTuple):

@@ -13,9 +13,6 @@ from detectors.fitting import Folds, grouped_folds
 from detectors.logprobs import Floats
 from detectors.metrics import Indexes, Labels
 
-_LEAST_SPREAD = 1e-3
-"""Keeps a feature that hardly varies in training from getting a huge weight."""
-
 
 @dataclass(frozen=True, slots=True)
 class Linear:
@@ -37,6 +34,8 @@ class Regression:
     stiffness: ArrayLike = 1.0
     """Multiplies the penalty, for each feature."""
     lowest: float = -np.inf
+    least_spread: ArrayLike = 1e-3
+    """Keeps a feature that hardly varies in training from getting a huge weight."""
 
     def tune(self, features: Floats, labels: Labels, groups: Indexes) -> Linear:
         """The fit whose penalty has the least held-out log loss."""
@@ -51,7 +50,7 @@ class Regression:
         return self.fit(features, labels, min(self.penalties, key=loss))
 
     def fit(self, features: Floats, labels: Labels, penalty: float) -> Linear:
-        centre, spread = features.mean(axis=0), features.std(axis=0) + _LEAST_SPREAD
+        centre, spread = features.mean(axis=0), np.maximum(features.std(axis=0), self.least_spread)
         count = features.shape[1]
         standard = np.c_[(features - centre) / spread, np.ones(len(features))]
         prior = np.r_[np.broadcast_to(self.prior, count), 0.0]

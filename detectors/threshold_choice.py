@@ -162,7 +162,7 @@ def _sample(rows: Iterable[Row], scorer: Scorer, folder: str | None, left_out: C
     positions = one_per_group(zip(groups, (row.id for row in usable), strict=True))
     left_out["same_group"] = len(usable) - len(positions)
     chosen = [usable[position] for position in sorted(positions, key=lambda position: draw(groups[position]))]
-    return Sample.of(list(map(scorer.read, chosen)), [row.hallucinated for row in chosen])
+    return Sample.of(list(map(scorer.read, chosen)), [bool(row.hallucinated) for row in chosen])
 
 
 def _nothing_usable(left_out: Counter[str], max_error: float, confidence: float) -> str:

@@ -57,7 +57,7 @@ class Plan:
     def __init__(self, sample: Sample) -> None:
         order = sample.scores.argsort()[: np.count_nonzero(~np.isnan(sample.scores))]
         scores, wrong = sample.scores[order], sample.wrong[order]
-        self.thresholds = np.unique([_rounded_up(each) for each in np.quantile(scores, _SHARES).tolist()])
+        self.thresholds = np.unique([_rounded_up(each) for each in np.ravel(np.quantile(scores, _SHARES)).tolist()])
         served, errors = sample.served(self.thresholds)
         # The few answers under a strict threshold say little alone, so their errors are blended with a fitted trend.
         places = ndtri(rankdata(scores) / (len(scores) + 1))[:, None]

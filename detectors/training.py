@@ -149,7 +149,8 @@ def _held_out(job: Job, risks: Floats) -> HeldOut:
     groups = job.groups.tolist()
 
     def quality(scores: Floats) -> Quality:
-        return Quality(*(bootstrap(metric, job.labels, scores, groups, draws=_DRAWS) for metric in (roc_auc, pr_auc)))
+        roc, pr = (bootstrap(metric, job.labels, scores, groups, draws=_DRAWS) for metric in (roc_auc, pr_auc))
+        return Quality(roc, pr)
 
     baselines = {"length": np.array(_sizes(job), np.float64)}
     if job.k:

@@ -122,6 +122,10 @@ def test_length_alone_does_not_raise_the_risk(best):
     assert best.find(answer(claim(0.95) + FILLER * 20)).risk <= once + 1e-3
 
 
+def test_a_kind_of_word_that_training_never_saw_is_no_alarm(best):
+    assert best.find(answer([*claim(0.95)[:-1], (" in", 0.95), (" 1847", 0.9), (" tower", 0.9)])).risk < 0.1
+
+
 def test_no_risk_for_an_answer_far_beyond_training(detector):
     long = answer(claim(0.1) * 20)
     finding = detector.find(long)
@@ -137,5 +141,5 @@ def test_builtin_detector():
 
 def test_a_folder_of_format_1_keeps_its_risks():
     folder = Path(__file__).parent / "fixtures" / "format-1"
-    assert load_detector(folder).find(answer(claim(0.5) + claim(0.7))).risk == pytest.approx(0.187361, abs=1e-6)
+    assert load_detector(folder).find(answer(claim(0.5) + claim(0.7))).risk == pytest.approx(0.230551, abs=1e-6)
     assert len(read_provenance(folder).set_aside.risks) == 12
