@@ -23,6 +23,8 @@ MAX_RECORD = 128 << 20
 _TITLE_LINES = 30
 _DELIMITERS = ",;\t|"
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_FENCE = re.compile(r"```\w*\s*")
+"""Comes along when a file is copied from a chat."""
 _SEPARATORS = re.compile(r"[\s_-]+")
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -56,7 +58,7 @@ class Record(NamedTuple):
 def read_records(path: Path, layout: Layout) -> Iterator[Record]:
     """Streams a file's records. `-` is standard input."""
     lines = read_lines(path)
-    first = next((line for line in lines if line[1].strip()), None)
+    first = next((line for line in lines if line[1].strip() and not _FENCE.fullmatch(line[1])), None)
     if first is None:
         return
     lines = chain([first], lines)
@@ -130,7 +132,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 def _json_lines(path: Path, lines: Iterator[tuple[int, str]], layout: Layout) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in lines:
         # Files that were joined with `cat` have a byte-order mark in the middle.
-        if line := line.lstrip("\ufeff").strip():
+        if (line := line.lstrip("\ufeff").strip()) and not _FENCE.fullmatch(line):
             try:
                 yield number, parse_object(line, layout)
             except InputError as error:
@@ -145,6 +147,7 @@ def _table(path: Path, lines: Iterator[tuple[int, str]], layout: Layout) -> Iter
     header_line = head[index][0]
     body = (line for _, line in chain(head[index + 1 :], lines))
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
+    first_row = (0, 0)
     while True:
         number = header_line + reader.line_num + 1
         try:
@@ -155,11 +158,18 @@ def _table(path: Path, lines: Iterator[tuple[int, str]], layout: Layout) -> Iter
             raise InputError(
                 f'{path}, line {number}: a quoted cell does not end at its closing quote; inside quotes, write " as ""'
             ) from None
-        if not any(cells) or (layout.field(cells[0]) == columns[0] and list(map(layout.field, cells)) == columns):
+        is_header = cells and layout.field(cells[0]) == columns[0] and list(map(layout.field, cells)) == columns
+        if is_header or not any(cells) or _FENCE.fullmatch("".join(cells)):
             continue
-        if any(cells[len(columns) :]) or len(cells) <= columns.index(layout.required):
+        size, line = this_row = (len(cells), number)
+        first_row = first_row if first_row[0] else this_row
+        # An empty cell past the header is harmless in every row. In some rows only, a delimiter has split a cell.
+        uneven = size != first_row[0] and max(size, first_row[0]) > len(columns)
+        if uneven:
+            size, line = max(this_row, first_row)
+        if uneven or any(cells[len(columns) :]) or size <= columns.index(layout.required):
             raise InputError(
-                f"{path}, line {number}: {len(cells)} cells, but the header has {len(columns)}; "
+                f"{path}, line {line}: {size} cells, but the header has {len(columns)}; "
                 f"put quotes around a cell that holds {delimiter!r} or a line break, and remove notes below the table"
             )
         yield number, {column: cell for column, cell in zip(columns, cells, strict=False) if column and cell}

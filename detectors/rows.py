@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +22,7 @@ ROW_VERSION = 1
 
 _FIELDS = (
     *("version", "id", "group", "model", "messages", "question", "context", "completion", "response", "evidence"),
-    *("hallucinated", "spans", "sampled_at_random", "sampling", "uncertainty", "answers"),
+    *("hallucinated", "spans", "sampled_at_random", "sampling", "uncertainty", "answers", "context_missing"),
 )
 _LAYOUT = Layout(
     names={name: name for name in _FIELDS} | {"answer": "response"},
@@ -54,6 +55,7 @@ class Row:
     """The annotation that the answer was served with."""
     accepted: list[str] = field(default_factory=list)
     """The answers that it was graded against."""
+    context_missing: bool | None = None
 
 
 class _Origin(msgspec.Struct):
@@ -107,8 +109,8 @@ def question_group(messages: Messages, context: str | None = None) -> str | None
     asked = [message_text(message) for message in messages if message.get("role") == "user"]
     if context and not any(context in text for text in asked):
         asked.append(context)
-    words = " ".join(" ".join(asked).casefold().split())
-    return _digest(words.encode()) if words else None
+    words = " ".join(unicodedata.normalize("NFKC", " ".join(asked)).casefold().split())
+    return _digest(words.encode(errors="surrogatepass")) if words else None
 
 
 def _row(fields: dict[str, Any], default_id: str, k: int | None) -> Row:
@@ -131,6 +133,7 @@ def _row(fields: dict[str, Any], default_id: str, k: int | None) -> Row:
         sampling=_object(fields, "sampling") or {},
         uncertainty=_object(fields, "uncertainty"),
         accepted=list(map(str, accepted)) if isinstance(accepted, list) else [],
+        context_missing=_truth(fields, "context_missing"),
     )
 
 

@@ -43,6 +43,7 @@ def _coloured(answer: Answer, finding: Finding) -> str:
     for start, end, strength, tip in _stretches(answer, finding):
         if position < end and start < len(text):
             start = max(start, position)  # tokens that split one character share its place
+            start += text.startswith(" ", start)
             mark = f'<mark style="--doubt:{min(strength, 1):.2f}" title="{tip}">{escape(text[start:end])}</mark>'
             parts += [escape(text[position:start]), mark]
             position = end

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +23,9 @@ def command(
     include_trained: Annotated[
         bool, typer.Option("--include-trained", help="Keep the rows that the detector was trained on.")
     ] = False,
+    missing_context: Annotated[
+        bool, typer.Option("--missing-context", help="Measure against `context_missing`, not `hallucinated`.")
+    ] = False,
     judge: Annotated[str | None, typer.Option(metavar="MODEL", help="Add this model's opinion as a baseline.")] = None,
     upstream: ModelServer = None,
     config: ConfigFile = None,
@@ -41,7 +45,9 @@ def command(
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--report {report} must end in .html")
     detector = load_detector(folder)
-    sample = choose(_rows(files, model), detector, fitted_on(folder), include_trained=include_trained)
+    sample = choose(_rows(files, model, missing_context), detector, fitted_on(folder), include_trained=include_trained)
+    if missing_context:
+        sample.warnings.append('Here "wrong" means that the context was missing.')
     if detector.reader:
         with progress("Reading", len(sample.rows)) as step:
             apply(sample, detector, step)
@@ -69,7 +75,7 @@ def command(
         tell(f"Wrote {report}. It quotes prompts and answers from the rows.")
 
 
-def _rows(files: list[Path], model: str | None) -> "list[Row]":
+def _rows(files: list[Path], model: str | None, missing_context: bool) -> "list[Row]":
     from detectors.rows import model_family, read_rows
 
     rows = [row for file in files for row in read_rows(file)]
@@ -79,7 +85,11 @@ def _rows(files: list[Path], model: str | None) -> "list[Row]":
     if not chosen:
         named = sorted({row.model for row in rows if row.model})[:6]
         raise InputError(f"no row is from the model {model!r}; the rows name {named or 'none'}")
-    return chosen
+    if not missing_context:
+        return chosen
+    if all(row.context_missing is None for row in chosen):
+        raise InputError("no row has `context_missing`; write such rows with `qualm collect --missing-context`")
+    return [replace(row, hallucinated=row.context_missing) for row in chosen]
 
 
 def _describe(evaluation: "Evaluation") -> str:

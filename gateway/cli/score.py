@@ -31,7 +31,7 @@ def command(
     detectors = load_named(detector or [])
     k = top_logprobs and max([top_logprobs, *(each.top_logprobs for each in detectors.values())])
     encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
-    told = False
+    told, row = False, None
     try:
         for row in read_rows(file, k):
             note = score_row(row, detectors, detail=tokens, any_model=any_model)
@@ -45,5 +45,7 @@ def command(
             line = encode({"id": row.id, "uncertainty": note})
             write((line if line.isascii() else restore(line)) + b"\n")
         sys.stdout.flush()
+        if row is None:
+            tell(f"{file} holds no rows.")
     except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -78,9 +78,9 @@ def _question(fields: dict[str, Any], repeats: Counter[str]) -> Question:
 
 
 def _answers(value: Any) -> list[str]:
-    """A list, or one cell: a list as JSON or Python writes it, or answers between bars."""
+    """A list, or one cell: a list as JSON or Python writes it, or answers between bars or semicolons."""
     if isinstance(value, str):
-        value = _listed(value) or value.split("|")
+        value = _listed(value) or value.split("|" if "|" in value else ";")
     listed = value if isinstance(value, list) else [] if value is None else [value]
     if not all(isinstance(answer, str | int | float) for answer in listed):
         raise InputError('`answers` must be text or a list of texts, such as ["Paris", "City of Light"]')

@@ -1,8 +1,10 @@
 """A local transformers model that speaks chat completions, for `qualm demo` and `qualm collect`."""
 
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import signal
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from importlib.util import find_spec
 
 from detectors.errors import InputError
@@ -20,8 +22,22 @@ async def embedded_model(name: str, device: str = "auto") -> AsyncIterator[str]:
         )
     # On a busy machine, torch's threads spin while they wait for one another, and generation takes many times as long.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    from gateway.embedded.model import LocalModel
-    from gateway.embedded.server import serving
+    with _interruptible():
+        from gateway.embedded.model import LocalModel
+        from gateway.embedded.server import serving
 
-    async with serving(LocalModel(name, device)) as url:
+        model = LocalModel(name, device)
+    async with serving(model) as url:
         yield url
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """asyncio would keep a Ctrl-C waiting until the download is over."""
+    is_main = threading.current_thread() is threading.main_thread()
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler) if is_main else None
+    try:
+        yield
+    finally:
+        if handler is not None:
+            signal.signal(signal.SIGINT, handler)
