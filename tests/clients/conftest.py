@@ -1,6 +1,9 @@
 import os
 import shutil
 import socket
+import subprocess
+import warnings
+from pathlib import Path
 
 import pytest
 from anyio.from_thread import start_blocking_portal
@@ -54,3 +57,40 @@ def llama(portal, tmp_path_factory):
         llama_behind_gateway(program, model, tmp_path_factory.mktemp("llama"))
     ) as llama:
         yield llama
+
+
+@pytest.fixture
+def langchain(monkeypatch):
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    return pytest.importorskip("langchain_openai")
+
+
+@pytest.fixture
+def litellm(monkeypatch):
+    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # else the import downloads a price list
+    monkeypatch.setenv("LITELLM_MODE", "PRODUCTION")  # else it loads any .env file into the environment
+    warnings.filterwarnings("ignore", ".*ReadOnly", UserWarning)  # pydantic, about LiteLLM's own types
+    return pytest.importorskip("litellm")
+
+
+@pytest.fixture
+def agents():
+    agents = pytest.importorskip("agents")
+    agents.set_tracing_disabled(True)
+    return agents
+
+
+@pytest.fixture
+def node():
+    """`node(*arguments, **environment)` runs Node.js where it finds the clients, and gives what it printed."""
+    here = Path(__file__).parent
+    if not shutil.which("node") or not (here / "node_modules").is_dir():
+        pytest.skip("needs Node.js, and `npm install` in tests/clients")
+
+    def node(*arguments, **environment):
+        env = os.environ | environment
+        done = subprocess.run(["node", *arguments], cwd=here, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return node

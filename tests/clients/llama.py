@@ -10,9 +10,11 @@ from tests.support.gateway import eventually, gateway_process, write_config
 
 FRANCE = "What is the capital of France?"
 # llama-server answers to any model name, so the name is free to choose a rule.
+_BLOCK = {"score": "entropy", "action": "block"}
 _RULES = [
-    {"name": "always", "model": "blocked", "score": "entropy", "above": 0, "action": "block"},
-    {"name": "never", "model": "held", "score": "entropy", "above": 99, "action": "block"},
+    _BLOCK | {"model": "blocked", "above": 0},
+    _BLOCK | {"model": "held", "above": 99},
+    _BLOCK | {"model": "by-sentence", "above": 1.5, "release": "sentences"},
 ]
 
 
@@ -29,7 +31,7 @@ class Llama:
 @asynccontextmanager
 async def llama_behind_gateway(program, model, folder):
     log = folder / "llama.log"
-    options = ["--host", "127.0.0.1", "--port", "0", "--threads", "1", "--parallel", "1", "--ctx-size", "1024"]
+    options = ["--host", "127.0.0.1", "--port", "0", "--threads", "1", "--parallel", "2", "--ctx-size", "1024"]
     options += ["--alias", "smollm", "--temp", "0", "--n-predict", "40"]
     options += ["--chat-template-file", Path(__file__).with_name("tools_template.jinja")]
     with log.open("w") as file:

@@ -59,6 +59,12 @@ test("released sentences stay, and the notice follows them", async () => {
   assert.equal(response.output_text, choices[0].message.content);
 });
 
+test("choices from two models make one completion", async () => {
+  const { choices } = await streamed({ model: "escalated", n: 3 });
+  const seen = choices.map(({ message, uncertainty }) => [message.content, uncertainty.action]);
+  assert.deepEqual(seen, [[ANSWER, "allow"], [ANSWER, "escalate"], [ANSWER, "allow"]]);
+});
+
 test("a tool loop goes on when the text beside a call is blocked", async () => {
   const asked = [];
   const look_up = { name: "look_up", parameters: {}, parse: JSON.parse, function: ({ city }) => asked.push(city) };

@@ -75,7 +75,8 @@ async def staged(folder):
         api = "chat" if "messages" in body else "completions" if "prompt" in body else "responses"
         if body["model"] == _BROKEN:
             return await play(request, [*frames(api, streamed(api, body, [SAYS["live"]]))[:5], 0.05, "reset"])
-        upstream.say(SAYS["sure" if _has_tool_result(body) else body["model"]])
+        say = SAYS["sure" if _has_tool_result(body) else body["model"]]
+        upstream.say(*([SAYS["sure"], say, SAYS["sure"]] if body.get("n") == 3 else [say]))
         return await upstream.answer(request)
 
     async with mock_upstream() as upstream:

@@ -1,17 +1,12 @@
 """The OpenAI Agents SDK, which calls Responses unless told otherwise."""
 
+import re
+
 import openai
 import pytest
 
 from tests.clients.llama import FRANCE
 from tests.clients.stage import ANSWER, NOTICE, Place
-
-
-@pytest.fixture
-def agents():
-    agents = pytest.importorskip("agents")
-    agents.set_tracing_disabled(True)
-    return agents
 
 
 @pytest.fixture
@@ -57,7 +52,7 @@ async def test_a_tool_loop_goes_on_when_the_text_beside_a_call_is_blocked(agents
     result, _ = await run("blocked-with-call", tools=[look_up], use_responses=use_responses)
     assert (result.final_output, asked) == (ANSWER, ["Paris"])
     assert [each["x-uncertainty-action"] for each in headers] == ["block", "allow"]
-    assert "Zorbl" not in str(stage.requests)
+    assert not re.search("Zorbl|uncertainty", str(stage.requests))
 
 
 async def test_a_block_raises(agents, run, stage):

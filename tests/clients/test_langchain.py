@@ -17,8 +17,7 @@ def use_responses_api(request):
 
 
 @pytest.fixture
-def chat_model(stage, use_responses_api):
-    langchain = pytest.importorskip("langchain_openai")
+def chat_model(langchain, stage, use_responses_api):
     options = {"api_key": "key", "include_response_headers": True, "use_responses_api": use_responses_api}
     return lambda model, url=stage.url: langchain.ChatOpenAI(model=model, base_url=url, **options)
 

@@ -11,13 +11,6 @@ VERDICTS = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture
-def litellm(monkeypatch):
-    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # else the import downloads a price list
-    monkeypatch.setenv("LITELLM_MODE", "PRODUCTION")  # else it loads any .env file into the environment
-    return pytest.importorskip("litellm")
-
-
 def at(gateway, model):
     return {"model": f"openai/{model}", "api_base": gateway.url, "api_key": "key"}
 
@@ -46,6 +39,14 @@ def test_a_tool_call_survives_the_text_beside_it(litellm, stage):
     chunks = list(litellm.completion(messages=QUESTION, tools=[TOOL], stream=True, **at(stage, "blocked-with-call")))
     message = litellm.stream_chunk_builder(chunks).choices[0].message
     assert (message.content or "", [call.function.arguments for call in message.tool_calls]) == ("", [CITY])
+
+
+def test_an_echoed_message_carries_no_annotation(litellm, stage, stream):
+    reply = litellm.completion(messages=QUESTION, stream=stream, **at(stage, "live"))
+    message = (litellm.stream_chunk_builder(list(reply)) if stream else reply).choices[0].message
+    litellm.completion(messages=[*QUESTION, message, *QUESTION], **at(stage, "live"))
+    assert stage.requests[-1]["messages"][1]["content"] == ANSWER
+    assert "uncertainty" not in str(stage.requests)
 
 
 def test_an_error_reply_is_not_retried(litellm, stage, stream):

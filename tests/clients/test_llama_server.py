@@ -94,6 +94,17 @@ async def test_a_held_stream_is_released_with_its_score_in_the_headers(through):
     assert float(reply.headers["x-uncertainty-entropy"]) == reply.note["scores"]["entropy"]
 
 
+async def test_sentences_flow_until_the_model_is_in_doubt(through):
+    grammar = 'root ::= "The capital of France is Paris. Zorbl quix wug fep. Dax."'
+    reply = await ask(through, "chat", True, model="by-sentence", grammar=grammar, max_tokens=40)
+    assert reply.text().split() == f"The capital of France is Paris. {NOTICE}".split()
+
+
+async def test_each_of_two_choices_is_scored(through, stream):
+    reply = await ask(through, "chat", stream, n=2)
+    assert [note["token_count"] for note in reply.notes] == [6, 6]
+
+
 async def test_the_end_token_is_not_scored(through, stream):
     reply = await ask(through, "chat", stream, DETAIL, grammar='root ::= "Paris."')
     assert [reply.text()[token["start"] : token["end"]] for token in reply.note["tokens"]][-1] == "."

@@ -76,7 +76,7 @@ class TestCreate:
             response = azure.responses.create(model=model, input="Which city?")
         assert (choice.message.content, choice.uncertainty["action"]) == (text, action)
         assert (response.output_text, response.uncertainty["action"]) == (text, action)
-        assert "api-version=2024-10-21" in stage.upstream.seen[0].path
+        assert "api-version=3024-10-21" in stage.upstream.seen[0].path
         assert stage.upstream.seen[0].headers["api-key"] == "key"
 
 
@@ -88,6 +88,14 @@ def test_the_stream_helper_keeps_the_annotation_and_the_usage(client, model, det
     message = completion.choices[0].message
     assert (message.role, message.content, completion.usage.total_tokens) == ("assistant", ANSWER, 12)
     assert message.uncertainty | {"id": ""} == plain.uncertainty | {"id": ""}
+
+
+def test_the_stream_helper_joins_choices_from_two_models(client):
+    completion = final_completion(client, "escalated", n=3, stream_options={"include_usage": True})
+    messages = [choice.message for choice in completion.choices]
+    assert [(each.role, each.content) for each in messages] == [("assistant", ANSWER)] * 3
+    assert [each.uncertainty["action"] for each in messages] == ["allow", "escalate", "allow"]
+    assert completion.usage.total_tokens == 24
 
 
 def test_parse_gives_a_score_for_each_field(client):
@@ -103,7 +111,8 @@ def test_parse_raises_the_content_filter_error(client):
 
 
 @pytest.mark.parametrize(
-    ("model", "options"), [("blocked", {}), ("stopped-midway", {}), ("blocked-json", {"response_format": Place})]
+    ("model", "options"),
+    [("blocked", {}), ("blocked", {"n": 3}), ("stopped-midway", {}), ("blocked-json", {"response_format": Place})],
 )
 def test_the_stream_helper_raises_the_content_filter_error(client, model, options):
     with pytest.raises(openai.ContentFilterFinishReasonError):
@@ -190,7 +199,7 @@ class TestResponsesHelpers:
 
     def test_a_blocked_response_cannot_be_continued(self, client):
         blocked = client.responses.create(model="blocked", input="Which city?")
-        with pytest.raises(openai.BadRequestError, match="cannot be continued"):
+        with pytest.raises(openai.BadRequestError, match="was withheld"):
             client.responses.create(model="sure", input="Say it again.", previous_response_id=blocked.id)
 
 
@@ -203,3 +212,5 @@ def test_against_llama_server(llama):
         assert (choice.message.parsed.city, list(choice.uncertainty["fields"])) == ("Paris", ["/city"])
         with pytest.raises(openai.ContentFilterFinishReasonError):
             final_completion(client, "blocked", messages, stop=".")
+        with client.responses.stream(model="blocked", input=FRANCE, max_output_tokens=6) as stream:
+            assert list(stream)[-1].response.output_text == NOTICE

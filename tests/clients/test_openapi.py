@@ -79,6 +79,12 @@ async def test_with_the_clients_own_logprobs_and_token_detail(check, api, model)
     assert (b'logprob":' in reply.raw or b'"token_logprobs"' in reply.raw) == (model != "blocked")
 
 
+@pytest.mark.parametrize("api", ["chat", "completions"])
+@pytest.mark.parametrize(("model", "action"), [("blocked", "block"), ("refused", "block"), ("escalated", "escalate")])
+async def test_one_doubtful_choice_of_three(check, model, action):
+    assert [note["action"] for note in (await check(model, n=3)).notes] == ["allow", action, "allow"]
+
+
 @pytest.mark.parametrize("stream", [True])
 async def test_a_stream_that_breaks_off(check):
     reply = await check("broken")
