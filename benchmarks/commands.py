@@ -4,7 +4,6 @@ import gzip
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks.recordings import LONG, SHORT, table
@@ -12,14 +11,14 @@ from benchmarks.recordings import LONG, SHORT, table
 QUESTIONS = 32
 
 
-def qualm(*arguments: object) -> tuple[float, float, float]:
-    """Seconds on the clock, seconds of CPU, and peak megabytes."""
+def qualm(*arguments: object) -> tuple[float, float]:
+    """Seconds of CPU and peak megabytes, start-up included."""
     quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
-    command, start = [sys.executable, "-m", "gateway", *map(str, arguments)], time.perf_counter()
+    command = [sys.executable, "-m", "gateway", *map(str, arguments)]
     _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ, file_actions=quiet), 0)
     if status:
         sys.exit(f"failed: {' '.join(command)}")
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def repeated(source: Path, count: int, target: Path) -> Path:
@@ -38,8 +37,8 @@ def main() -> None:
     lines = []
 
     def measure(name: str, *arguments: object) -> None:
-        clock, cpu, memory = qualm(*arguments)
-        lines.append((name, f"{clock:.1f}", f"{cpu:.1f}", f"{memory:.0f}"))
+        cpu, memory = qualm(*arguments)
+        lines.append((name, f"{cpu:.1f}", f"{memory:.0f}"))
 
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -58,7 +57,7 @@ def main() -> None:
             measure(
                 f"`collect`, embedded 135M, {QUESTIONS} questions, {at_once} at once", *asking, "--out", out, *options
             )
-    table(("command", "seconds", "CPU seconds", "peak MB"), lines)
+    table(("command", "CPU seconds", "peak MB"), lines)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import openai
 from msgspec.structs import replace
@@ -128,6 +128,6 @@ Words in [brackets] are in doubt. The gateway is serving at {url}/v1; point any 
 
 Each choice gains an `uncertainty` field. See every answer in the console:
 
-  {url}/console#key={admin_key}
+  {url}/console#{urlencode({"key": admin_key, "model": place.model}, safe="/:")}
 
 Ctrl-C stops the demo and deletes its log."""

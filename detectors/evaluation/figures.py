@@ -114,7 +114,7 @@ def table(evaluation: Evaluation) -> Sequence[Sequence[str]]:
 
 
 def served_table(evaluation: Evaluation) -> Sequence[Sequence[str]]:
-    rows = [(f"{each.threshold:.3f}", f"{each.share:.0%}", f"{each.error:.1%}") for each in evaluation.served]
+    rows = [(f"{each.threshold:.4f}", f"{each.share:.0%}", f"{each.error:.1%}") for each in evaluation.served]
     return [("risk up to", "served", "wrong among them"), *rows]
 
 

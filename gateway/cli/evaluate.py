@@ -49,7 +49,9 @@ def command(
     if missing_context:
         sample.warnings.append('Here "wrong" means that the context was missing.')
     if detector.reader:
-        with progress("Reading", len(sample.rows)) as step:
+        from detectors.probe.cache import caching
+
+        with caching(), progress("Reading", len(sample.rows)) as step:
             apply(sample, detector, step)
     else:
         apply(sample, detector)

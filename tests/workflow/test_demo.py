@@ -54,7 +54,7 @@ def test_a_server_of_ones_own_needs_no_torch_and_gets_no_stray_key(tmp_path, wit
         scripted_upstream(reply) as server,
         demo(tmp_path, "--upstream", server.url, "--model", "tiny", OPENAI_API_KEY="sk-1", **without_torch) as printed,
     ):
-        url, key = re.search(r"(http://\S+)/console#key=(\S+)", printed).groups()
+        url, key = re.search(r"(http://\S+)/console#key=(\S+)&model=tiny", printed).groups()
         body = re.search(r"-d '(.*)'", printed)[1].encode()
         with urlopen(Request(f"{url}/v1/chat/completions", body, {"content-type": "application/json"})) as response:
             note = json.load(response)["choices"][0]["uncertainty"]

@@ -54,7 +54,7 @@ def test_a_csv_row_becomes_a_prompt_and_an_answer():
         CLEAN.replace("false\n", "false\n\nquestion,context,answer,hallucinated\n"),
         CLEAN.replace("false", "false,").replace("true", "true,"),
         'QUESTION; Context ;Response;Hallucinated?\nWho?;Zoë, we think; Zoë ;No\nWhen?;"In\nMay";June;YES',
-        'notes\thallucinated\tanswer\tcontext\tquestion\nx\t0\tZoë\tZoë, we think\tWho?\n\tTRUE\tJune\t"In\nMay"\tWhen?\n',
+        'n\thallucinated\tanswer\tcontext\tquestion\nx\t0\tZoë\tZoë, we think\tWho?\n\tTRUE\tJune\t"In\nMay"\tWhen?\n',
         '{"Question": "Who?", "context": "Zoë, we think", "answer": "Zoë", "hallucinated": 0}\n\n'
         '\ufeff{"question": "When?", "context": ["In\\nMay"], "response": "June", "Hallucinated": "yes"}',
     ],

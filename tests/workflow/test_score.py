@@ -3,10 +3,13 @@ import subprocess
 import tracemalloc
 from contextlib import redirect_stdout
 
+import aiohttp
 import pytest
 
 from gateway.cli.score import command
-from tests.workflow.support import completion, labelled_rows, qualm, start_qualm, write_lines
+from gateway.config_file import load_config
+from gateway.server import serving
+from tests.workflow.support import completion, labelled_rows, qualm, scripted_upstream, start_qualm, write_lines
 
 
 @pytest.fixture
@@ -61,3 +64,20 @@ def test_memory_does_not_grow_with_the_file(tmp_path, trained):
 
     peak(1)
     assert peak(2000) < peak(200) + 50_000
+
+
+async def test_the_gateway_a_row_and_an_audit_export_score_alike(score, trained, tmp_path):
+    reply, messages = completion("Ada Byron", 0.7, k=9), [{"role": "user", "content": "Who?"}]
+    config = tmp_path / "config.yaml"
+    config.write_text(
+        json.dumps({"audit": {"url": f"sqlite:///{tmp_path}/a.db"}, "detectors": [{"path": str(trained)}]})
+    )
+    with scripted_upstream(lambda _: reply) as server:
+        async with serving(load_config(config, upstream=server.url, port=0)) as url, aiohttp.ClientSession() as session:
+            response = await session.post(f"{url}/v1/chat/completions", json={"model": "tiny", "messages": messages})
+            live = (await response.json())["choices"][0]["uncertainty"]
+    exported = json.loads(qualm("audit", "export", "--config", config).stdout)
+    rows = [{"messages": messages, "completion": reply}, exported]
+    whole, textless = (line["uncertainty"] for line in score(rows, "--detector", trained, "--top-logprobs", 5))
+    assert whole == live | {"id": None}
+    assert textless["risk"] == pytest.approx(live["risk"], abs=1e-5)
