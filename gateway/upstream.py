@@ -58,7 +58,7 @@ class Upstreams:
 
 
 def watch_silence(response: ClientResponse, patience: float) -> None:
-    """Takes over the read timeout of a stream. aiohttp sets a new timer for each chunk, which costs as much as scoring it."""
+    """Takes over a stream's read timeout. aiohttp sets a timer for each chunk, which costs as much as scoring it."""
     connection, content, loop = response.connection, response.content, asyncio.get_running_loop()
     if connection is None or connection.protocol is None:
         return

@@ -64,8 +64,10 @@ class Supervisor:
             self._signals.remove(signal.SIGHUP)
             self._reload()
         if self._needs_probe and (self._probe is None or self._probe.poll() is not None):
-            arguments = ["probe", "--config", str(self._config_file), "--port", str(self._probe_port)]
-            self._probe = subprocess.Popen([sys.executable, "-m", "gateway", *arguments])
+            arguments = ["probe", "--child", "--config", str(self._config_file), "--port", str(self._probe_port)]
+            # It ends when the pipe closes. In a session of its own, it outlasts a Ctrl-C until the workers have drained.
+            command = [sys.executable, "-m", "gateway", *arguments]
+            self._probe = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
         while len(self._workers) < count:
             self._workers.append(multiprocessing.get_context("fork").Process(target=self._work))
             self._workers[-1].start()

@@ -49,6 +49,10 @@ class Contender:
     def megabytes(self) -> float:
         return self.process.memory_info().rss / 1e6
 
+    def peak_megabytes(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
 
 def installed_peers() -> list[str]:
     """LiteLLM from PATH, and Portkey from the package folder that PORTKEY_DIR names."""
@@ -61,7 +65,7 @@ def installed_peers() -> list[str]:
 
 
 @contextmanager
-def running(name: str, folder: Path, upstream: str = "", k: int = 15, **config: object) -> Iterator[Contender]:
+def running(name: str, folder: Path, upstream: str = "", /, k: int = 15, **config: object) -> Iterator[Contender]:
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     command, headers = _command(name, folder, port, upstream, {"top_logprobs": k} | config)
@@ -96,7 +100,8 @@ def _command(name: str, folder: Path, port: int, upstream: str, config: dict) ->
         model = {"model": "openai/*", "api_base": f"{upstream}/v1", "api_key": "key"}
         file.write_text(json.dumps({"model_list": [{"model_name": "*", "litellm_params": model}]}))
         return ["litellm", "--config", str(file), "--host", "127.0.0.1", "--port", str(port)], {}
-    config = config | QUALM_CONFIGS[name] | {"upstream": {"base_url": f"{upstream}/v1"}}
+    config = config | QUALM_CONFIGS[name]
+    config["upstream"] = config.get("upstream", {}) | {"base_url": f"{upstream}/v1"}
     config["audit"] = config.get("audit", {}) | {"url": f"sqlite:///{folder}/{name}.db"}
     file.write_text(json.dumps(config))
     return [sys.executable, "-m", "gateway", "serve", "--config", str(file), "--port", str(port)], {}

@@ -37,7 +37,7 @@ def _compact(document: dict) -> bytes:
 
 
 @cache
-def _reply(api: str, count: int, k: int | None, stream: bool, seed: int) -> list[bytes]:
+def replies(api: str, count: int, k: int | None, stream: bool, seed: int) -> list[bytes]:
     body = {"model": f"tokens-{count}", "stream_options": {"include_usage": True}}
     if k is not None:
         body |= {"logprobs": k if api == "completions" else True, "top_logprobs": k, "include": [INCLUDE]}
@@ -56,7 +56,7 @@ async def _answer(request: web.Request) -> web.StreamResponse:
     api = "chat" if "messages" in body else "completions" if "prompt" in body else "responses"
     _, count, *rate = body["model"].split("-")  # `tokens-250-50` streams 50 tokens a second
     seed = random.randrange(max(1, min(32, 2000 // int(count))))
-    frames = _reply(api, int(count), asked_k(api, body), bool(body.get("stream")), seed)
+    frames = replies(api, int(count), asked_k(api, body), bool(body.get("stream")), seed)
     if not body.get("stream"):
         return web.Response(body=frames[0], content_type="application/json")
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})

@@ -46,6 +46,7 @@ class ChatCall(Call):
 
 
 class ChatReading(ChoicesReading):
+    no_content = {"delta": {}}
     _introduced: frozenset[int] = frozenset()
 
     def is_prose(self, event: Event) -> bool:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from typing import ClassVar
 
 import msgspec
 
@@ -19,6 +20,8 @@ _decode = msgspec.json.Decoder(Reply).decode
 
 class ChoicesReading(Reading):
     no_logprobs = b"null"
+    no_content: ClassVar[Json]
+    """What a streamed piece of a choice holds when it adds nothing."""
 
     def read(self, event: Event) -> None:
         try:
@@ -67,15 +70,19 @@ class ChoicesReading(Reading):
                     safe = {"index": index, "logprobs": None} | safe
                     if event.head and not notice.keeps_calls:
                         # LiteLLM takes apart a chunk that has both text and a finish reason, and loses the annotation.
-                        lead = {name: value for name, value in envelope.items() if name != "usage"}
-                        kept.append(new_event(lead | {"choices": [safe | {"finish_reason": None}]}))
-                        safe |= {"delta": {}} if "delta" in safe else {"text": ""}
+                        kept.append(_chunk(envelope, [safe | {"finish_reason": None}]))
+                        safe |= self.no_content
                     choices.append(safe)
             if choices or document.get("usage") or not event.head:
                 event.edited = envelope | {"choices": choices}
                 event.head = event.head and DATA
                 kept.append(event)
-        return [*kept, Event(DATA, _DONE)] if events[0].head else kept
+        if not events[0].head:
+            return kept
+        if kept and len(self.drafts) > 1:  # the Python SDK needs choices to first appear in the order of their index
+            blank = {"logprobs": None, "finish_reason": None, **self.no_content}
+            kept.insert(0, _chunk(kept[0].edit(), [{"index": index, **blank} for index in sorted(self.drafts)]))
+        return [*kept, Event(DATA, _DONE)]
 
     def graft(self, events: list[Event], others: list[Event], usage: Json | None) -> list[Event]:
         own = [document for _, document in _documents(events)]
@@ -105,6 +112,10 @@ class ChoicesReading(Reading):
     @abstractmethod
     def _stand_in(self, index: int, choice: Json, event: Event, notice: Notice, sent: str) -> Json | None:
         """What goes out for one event's piece of a withheld choice, if anything."""
+
+
+def _chunk(like: Json, choices: list[Json]) -> Event:
+    return new_event({name: value for name, value in like.items() if name != "usage"} | {"choices": choices})
 
 
 def _documents(events: list[Event]) -> Iterator[tuple[Event, Json]]:

@@ -35,6 +35,7 @@ class LegacyCall(Call):
 
 class LegacyReading(ChoicesReading):
     call: LegacyCall
+    no_content = {"text": ""}
 
     def is_prose(self, event: Event) -> bool:
         return True

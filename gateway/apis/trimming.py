@@ -6,8 +6,8 @@ import msgspec
 
 
 def trim(logprobs: msgspec.Raw, k: int) -> bytes:
-    listing = msgspec.json.decode(logprobs)
     try:
+        listing = msgspec.json.decode(logprobs)
         if isinstance(listing, list):
             _trim_entries(listing, k)
         elif isinstance(listing, dict):

@@ -279,3 +279,9 @@ async def test_a_private_ca_and_https_proxy(start, tmp_path, monkeypatch):
         assert (await gateway.ask()).note["status"] == "scored"
         assert tunnels == [URL(secure.url).authority]
     proxy.close()
+
+
+async def test_logprobs_that_are_not_utf8_do_not_break_a_reply_that_needs_trimming(gateway, upstream):
+    body = plain("chat", request_for("chat", logprobs=True, top_logprobs=5), [Say(sure("Hi"))])
+    upstream.reply(json.dumps(body).encode().replace(b"Hi'", b"\xff"))
+    assert (await gateway.ask(logprobs=True, top_logprobs=2)).text() == "Hi"
