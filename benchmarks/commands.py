@@ -6,8 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.recordings import LONG, SHORT, table
-
+# A child's peak memory starts at its parent's, so this script imports nothing of the project's.
+SHORT, LONG = "triviaqa-smollm2-1.7b", "triviaqa-smollm2-360m-long"
 QUESTIONS = 32
 
 
@@ -34,11 +34,11 @@ def repeated(source: Path, count: int, target: Path) -> Path:
 
 def main() -> None:
     data = Path(os.environ.get("QUALM_REFERENCE_DIR") or sys.exit("Skipped: QUALM_REFERENCE_DIR is not set."), "data")
-    lines = []
+    print("| command | CPU seconds | peak MB |\n| --- | --- | --- |")
 
     def measure(name: str, *arguments: object) -> None:
         cpu, memory = qualm(*arguments)
-        lines.append((name, f"{cpu:.1f}", f"{memory:.0f}"))
+        print(f"| {name} | {cpu:.1f} | {memory:.0f} |", flush=True)
 
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -57,7 +57,6 @@ def main() -> None:
             measure(
                 f"`collect`, embedded 135M, {QUESTIONS} questions, {at_once} at once", *asking, "--out", out, *options
             )
-    table(("command", "CPU seconds", "peak MB"), lines)
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ async def test_the_gateway_a_row_and_an_audit_export_score_alike(score, trained,
         async with serving(load_config(config, upstream=server.url, port=0)) as url, aiohttp.ClientSession() as session:
             response = await session.post(f"{url}/v1/chat/completions", json={"model": "tiny", "messages": messages})
             live = (await response.json())["choices"][0]["uncertainty"]
-    exported = json.loads(qualm("audit", "export", "--config", config).stdout)
+    exported = json.loads(qualm("audit", "export", "--evidence", "--config", config).stdout)
     rows = [{"messages": messages, "completion": reply}, exported]
     whole, textless = (line["uncertainty"] for line in score(rows, "--detector", trained, "--top-logprobs", 5))
     assert whole == live | {"id": None}
