@@ -2,8 +2,8 @@
 
     QUALM_REFERENCE_DIR=... python -m benchmarks.quality
 
-Features were chosen on the groups outside the test portion alone. Every detector here is fitted on those groups too,
-and scored on the test portion.
+The test portion is 30% of the groups, by a hash. Features and priors were chosen on the other groups of all four sets.
+Every detector here is fitted on the other TriviaQA groups, and scored on the test portion.
 """
 
 import warnings

@@ -15,26 +15,9 @@ from detectors.rows import Row
 __all__ = ["entropy", "epr", "load_detector", "perplexity", "score", "score_choices"]
 
 
-def score(
-    response: Any,
-    detector: Detector | None = None,
-    *,
-    messages: Messages | str = (),
-    context: str | None = None,
-    top_logprobs: int | None = None,
-    tokens: bool = False,
-    any_model: bool = False,
-) -> Uncertainty:
-    """The annotation of a chat, legacy or Responses reply's first choice. See `score_choices`."""
-    return score_choices(
-        response,
-        detector,
-        messages=messages,
-        context=context,
-        top_logprobs=top_logprobs,
-        tokens=tokens,
-        any_model=any_model,
-    )[0]
+def score(response: Any, detector: Detector | None = None, **options: Any) -> Uncertainty:
+    """The annotation of a chat, legacy or Responses reply's first choice. `score_choices` lists the options."""
+    return score_choices(response, detector, **options)[0]
 
 
 def score_choices(

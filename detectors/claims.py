@@ -11,7 +11,7 @@ from detectors.annotation import DOUBTFUL_ENTROPY, spans_above
 from detectors.answer import Answer
 from detectors.card import Card
 from detectors.detector import Finding
-from detectors.features import COUNT, LEAST_SPREADS, Features, emphasis, features
+from detectors.features import COUNT, LEAST_SPREADS, PRIOR, Features, emphasis, features
 from detectors.fitted import DOUBTFUL_RISK, TOO_LONG, LogprobDetector
 from detectors.flags import Flags, token_flags
 from detectors.folder import read_tensors
@@ -99,10 +99,10 @@ def fit(job: "Job") -> "Fit":
 
     found = [features(each, token_flags(row.answer)) for each, row in zip(job.logprobs, job.rows, strict=True)]
     wholes = np.c_[[each.means[0] for each in found], [each.only_echoes for each in found]]
-    # More doubt never lowers the risk, and with few labels every signal counts about equally.
+    # More doubt never lowers the risk.
     regression = Regression(
         _PENALTIES,
-        prior=np.r_[np.full(COUNT, 2 / COUNT), 0],
+        prior=np.r_[PRIOR, 0],
         stiffness=np.r_[np.ones(COUNT), 0.07],
         lowest=0,
         least_spread=np.r_[LEAST_SPREADS, 0.1],

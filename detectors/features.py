@@ -2,13 +2,14 @@
 
 A view gives each token a weight. Most weights grow with the square of the token's entropy, so sure filler does not
 dilute them; and every feature is a mean, so saying the same thing at greater length does not raise it.
+The last feature is minus the share of the doubt that falls on words quoted from the prompt's passages.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from detectors.flags import ECHO, FUNCTION_WORD, NAME, NUMBER, SENTENCE_START, WORD, WORD_START, Flags
+from detectors.flags import ECHO, FUNCTION_WORD, NAME, NEW, NUMBER, SENTENCE_START, WORD, WORD_START, Flags
 from detectors.logprobs import Floats, Logprobs
 from detectors.metrics import Indexes
 
@@ -29,7 +30,8 @@ _VIEWS = {
     "sentence starts": (_OPENS_SENTENCE, _NONE),
     "the question's words": (_KIND & ECHO > 0, _NONE),
 }
-_WEIGHTS = np.array(list(_VIEWS.values()), np.float64).transpose(1, 0, 2).copy()
+_FOR_QUOTED_SHARE = [(_NONE, _CONTENT & (_KIND & NEW == 0)), (_NONE, _CONTENT)]
+_WEIGHTS = np.array([*_VIEWS.values(), *_FOR_QUOTED_SHARE], np.float64).transpose(1, 0, 2).copy()
 _AFTER = 256 * _NAME[:256]
 _EMPHASIS = np.where(_NAME, 1.0, 0.45 * _CONTENT)[:256]
 _CONTENT_BYTES = _CONTENT[:256].tobytes()
@@ -39,9 +41,11 @@ _LEAST_WEIGHT = 1e-3
 _FULL_VOTE = 0.4
 _DECAY = 0.5
 
-COUNT = len(_VIEWS) * _SIGNALS
-LEAST_SPREADS = np.tile([0.15, 0.06, 0.8], len(_VIEWS))
-"""About half of each signal's usual standard deviation: the scale for a view that training hardly saw."""
+COUNT = len(_VIEWS) * _SIGNALS + 1
+LEAST_SPREADS = np.r_[np.tile([0.15, 0.06, 0.8], len(_VIEWS)), 0.3]
+"""The scale of each feature where training hardly saw it vary: for a signal, half its usual standard deviation."""
+PRIOR = np.r_[np.full(COUNT - 1, 2 / (COUNT - 1)), 0.45]
+"""Each standardised feature's weight before any label: the signals count equally, and quoting lowers the risk."""
 
 
 class Features(NamedTuple):
@@ -76,8 +80,10 @@ def features(logprobs: Logprobs, flags: Flags) -> Features:
         # The first doubtful sentence mostly holds the answer itself, and later ones elaborate.
         whole = np.einsum("s,svm->vm", votes * _DECAY ** (votes.cumsum() - votes), sums)
         sums = np.concatenate((whole[None], sums))
-    means = sums[:, :, :_SIGNALS] / np.maximum(sums[:, :, _SIGNALS:], _LEAST_WEIGHT)
-    return Features(means.reshape(-1, COUNT), 1 not in flags.tobytes().translate(_CONTENT_BYTES), starts, doubt)
+    totals = np.maximum(sums[:, :, _SIGNALS:], _LEAST_WEIGHT)
+    means = (sums[:, :, :_SIGNALS] / totals).reshape(len(sums), -1)[:, :COUNT]
+    means[:, -1] = -sums[:, -2, _SIGNALS] / totals[:, -1, 0]
+    return Features(means, 1 not in flags.tobytes().translate(_CONTENT_BYTES), starts, doubt)
 
 
 def emphasis(flags: Flags) -> Floats:

@@ -126,6 +126,11 @@ def test_a_kind_of_word_that_training_never_saw_is_no_alarm(best):
     assert best.find(answer([*claim(0.95)[:-1], (" in", 0.95), (" 1847", 0.9), (" tower", 0.9)])).risk < 0.1
 
 
+def test_a_name_quoted_from_a_passage_is_less_risky(best):
+    quoted = answer(claim(0.5), question="Borinson laid the first stone.\n\nWho built the tower?")
+    assert best.find(quoted).risk < best.find(answer(claim(0.5))).risk - 0.1
+
+
 def test_no_risk_for_an_answer_far_beyond_training(detector):
     long = answer(claim(0.1) * 20)
     finding = detector.find(long)
