@@ -99,6 +99,8 @@ def by_block_share(rows: Iterable[Row], scorer: Scorer, share: float) -> Choice:
     scores = values[~np.isnan(values)]
     if not len(scores):
         fix = "pass --detector DIR, or --score entropy" if scorer.score == "risk" else "use rows with logprobs"
+        if scorer.detector:
+            fix = "give answers that this detector can read, such as `qualm audit export --evidence`"
         raise InputError(f"none of the {len(values)} rows has a value for `{scorer.score}`; {fix}")
     if len(scores) < (needed := math.ceil(round(1 / share, 6))):
         raise InputError(f"{len(scores)} scored answers are too few to block {share:g} of them; give {needed} or more")

@@ -19,6 +19,7 @@ from detectors.fitting import Fit, Job, grouped_folds
 from detectors.folder import load_detector, method_module, replacing, write_detector, write_provenance
 from detectors.logprobs import Floats
 from detectors.metrics import bootstrap, calibration_error, group_codes, pr_auc, roc_auc
+from detectors.probe.cache import caching
 from detectors.provenance import distinctive_fingerprints, draw, is_random_sample, linked_groups, one_per_group
 from detectors.regression import calibrate
 from detectors.rows import Row
@@ -91,7 +92,8 @@ def train(rows: Sequence[Row], out: Path, options: Options, say: Callable[[str],
         each_group = one_per_group(zip(fitted_groups, (row.id for row in fitted), strict=True))
         provenance.folds = Scored(risks[each_group].round(4).tolist(), job.labels[each_group].tolist())
         if aside:
-            _score_set_aside(load_detector(folder), *_select(usable, groups, aside), provenance)
+            with caching(options.device):
+                _score_set_aside(load_detector(folder), *_select(usable, groups, aside), provenance)
         write_provenance(folder, provenance)
     return Trained(card, why, dict(left_out))
 

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from detectors.metrics import Estimate
     from detectors.training import Trained
 
+_CHOICES = ("pooling", "reduction", "classifier", "penalty")
+
 
 def command(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Labelled answer rows.")],
@@ -22,7 +24,14 @@ def command(
         typer.Option(metavar="M", help="epr, wepr, logprobs, pooled-probe, probe or fused. Default: by the rows."),
     ] = None,
     reader: Annotated[str | None, typer.Option(metavar="HF_MODEL", help="The local model of a probe method.")] = None,
-    classifier: Annotated[str | None, typer.Option(metavar="C", help="The classifier of a probe method.")] = None,
+    classifier: Annotated[
+        str | None,
+        typer.Option(
+            metavar="C",
+            help="For pooled-probe, a comma list for cross-validation to choose from: logistic, catboost, tabpfn; "
+            "pca, umap; mean, max, last, lookback, joined. Or attention.",
+        ),
+    ] = None,
     set_aside: Annotated[
         float, typer.Option(metavar="SHARE", help="Share of groups kept back for `threshold`; 0 fits on every row.")
     ] = 0.3,
@@ -62,6 +71,8 @@ def _report(trained: "Trained", out: Path) -> list[str]:
         f"{card.set_aside_groups} groups are set aside.",
         *(f"Left out {count} rows: {reason}." for reason, count in trained.left_out.items()),
     ]
+    if chosen := [f"{name} {card.settings[name]}" for name in _CHOICES if name in card.settings]:
+        lines.append(f"Cross-validation chose: {', '.join(chosen)}.")
     if card.held_out:
         lines += ["", *_figures(card.method, card.held_out)]
     file = "" if card.set_aside_groups else "NEW_ROWS "
