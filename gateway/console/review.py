@@ -12,23 +12,32 @@ from detectors.evidence import answer_from_evidence, evidence_to_json
 from detectors.logprobs import FLOOR
 from gateway.audit.filters import Filter
 from gateway.audit.labels import count_labels, labelled_page
-from gateway.audit.queries import Attach, Stored, page
+from gateway.audit.queries import Attach, Stored, fetch, page
+from gateway.audit.schema import records
 from gateway.setup import Setup
 
 PAGE_SIZE = 40
 _PREVIEW = 160
+_TEXTS_AT_ONCE = 8
+"""A stored prompt may run to megabytes."""
 _WITH_TEXT: Attach = ("text",)
-_LISTED = ("id", "time", "model", "client", "outcome", "decision", "shadow", "label")
+_LISTED = ("id", "time", "model", "client", "outcome", "decision", "label")
 
 
 def listing(connection: Connection, wanted: Filter, label: str | None, cursor: str | None) -> dict[str, Any]:
     """`label` is `right`, `wrong` or `any` for labelled records only."""
     if label:
         hallucinated = None if label == "any" else label == "wrong"
-        found = labelled_page(connection, wanted, PAGE_SIZE, cursor, hallucinated=hallucinated, attach=_WITH_TEXT)
+        found = labelled_page(connection, wanted, PAGE_SIZE, cursor, hallucinated=hallucinated)
     else:
-        found = page(connection, wanted, PAGE_SIZE, cursor, attach=_WITH_TEXT)
-    return {"records": [_row(stored) for stored in found.records], "cursor": found.cursor}
+        found = page(connection, wanted, PAGE_SIZE, cursor)
+    rows = {stored.position: _row(stored.record) for stored in found.records}
+    with_text = [stored.position for stored in found.records if stored.record["text_stored"]]
+    for start in range(0, len(with_text), _TEXTS_AT_ONCE):
+        some = records.c.position.in_(with_text[start : start + _TEXTS_AT_ONCE])
+        for stored in fetch(connection, some, attach=_WITH_TEXT):
+            rows[stored.position] |= _preview(stored.text) if stored.text else {}
+    return {"records": list(rows.values()), "cursor": found.cursor}
 
 
 def opened(stored: Stored, setup: Setup) -> dict[str, Any]:
@@ -53,17 +62,15 @@ def label_progress(connection: Connection) -> dict[str, Any]:
     }
 
 
-def _row(stored: Stored) -> dict[str, Any]:
-    row = {name: stored.record[name] for name in _LISTED}
-    row |= {name: stored.record["uncertainty"][name] for name in ("status", "reason", "risk", "scores", "action")}
-    if text := stored.text:
-        asked = next(
-            (message_text(each) for each in reversed(text["messages"] or ()) if each.get("role") == "user"), ""
-        )
-        # Passages tend to come first, and the question last.
-        row["question"] = asked.strip().rpartition("\n")[2][:_PREVIEW]
-        row["answer"] = text["response"][text["start"] :][:_PREVIEW]
-    return row
+def _row(record: dict[str, Any]) -> dict[str, Any]:
+    note = {name: record["uncertainty"][name] for name in ("risk", "scores", "action")}
+    return {name: record[name] for name in _LISTED} | note
+
+
+def _preview(text: dict[str, Any]) -> dict[str, str]:
+    asked = next((message_text(each) for each in reversed(text["messages"] or ()) if each.get("role") == "user"), "")
+    question = asked.strip().rpartition("\n")[2]  # passages tend to come first, and the question last
+    return {"question": question[:_PREVIEW], "answer": text["response"][text["start"] :][:_PREVIEW]}
 
 
 def _tokens(stored: Stored, setup: Setup) -> tuple[list[Token], list[dict[str, Any]]]:

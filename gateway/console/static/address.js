@@ -18,8 +18,8 @@ export function remember(page, params) {
 
 /** Reads #key=...&model=..., as `qualm demo` prints it, and removes the key from the address bar. */
 export function takeInvitation() {
-  const given = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")); // base64 keys hold plus signs
+  const given = new URLSearchParams(location.hash.slice(1));
   if (!given.has("key")) return null;
   remember("playground", { model: given.get("model") });
-  return given.get("key");
+  return given.get("key").replaceAll(" ", "+"); // a base64 key, pasted as it is
 }

@@ -2,7 +2,7 @@
 
 import { link, remember } from "./address.js";
 import { call } from "./api.js";
-import { fill, h, icon, shortcuts } from "./dom.js";
+import { fill, h, icon, revealTop, shortcuts } from "./dom.js";
 import { FILTERS, filters } from "./filters.js";
 import { Labeller } from "./labeller.js";
 import { button, empty, failure, loader } from "./notices.js";
@@ -23,7 +23,7 @@ class Browser {
   #foot = h(".list-foot");
   #list = h("section.card.list", { "aria-label": "Records" });
   #detail = h("section.card.detail", { "aria-label": "Record" });
-  #back = h("button.button.quiet.back", { onclick: () => this.#close() }, icon("back"), "Back to the list");
+  #back = h("button.button.quiet.back", { onclick: () => this.#return() }, icon("back"), "Back to the list");
   #panes = h(".panes", this.#back, this.#list, this.#detail);
   #loadList;
   #loadDetail;
@@ -129,9 +129,16 @@ class Browser {
     );
   }
 
+  #return() {
+    const row = this.#rows.find((each) => each.record.id === this.#page.params.id);
+    this.#close();
+    row?.node.focus();
+  }
+
   #open(id) {
     if (this.#page.signal.aborted) return;
     this.#select(id);
+    revealTop(this.#panes);
     this.#loadDetail(
       (signal) => call(`admin/records/${encodeURIComponent(id)}`, { signal }),
       (record) => {

@@ -31,6 +31,10 @@ export function fill(element, ...children) {
   element.replaceChildren(...present(children));
 }
 
+export function revealTop(element) {
+  if (element.getBoundingClientRect().top < 0) element.scrollIntoView();
+}
+
 export function field(label, control, hint) {
   return h("label.field", h("span", label), control, hint && h("small", hint));
 }

@@ -31,7 +31,8 @@ export function percent(share, digits = 0) {
 
 export const shareOf = (part, whole) => (whole ? percent(part / whole, 1) : "–");
 
-export const duration = (seconds) => (seconds < 1 ? `${Math.round(1000 * seconds)} ms` : `${seconds.toFixed(1)} s`);
+export const duration = (seconds) =>
+  seconds < 1 ? `${(1000 * seconds).toFixed(seconds < 0.01 ? 1 : 0)} ms` : `${seconds.toFixed(1)} s`;
 
 export const day = (time) => new Date(1000 * time).toLocaleDateString([], { month: "short", day: "numeric" });
 

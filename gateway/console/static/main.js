@@ -72,6 +72,10 @@ function applyTheme() {
 }
 
 addEventListener("hashchange", () => (session && currentAddress().page ? showPage() : start()));
-addEventListener("key-refused", start);
+addEventListener("key-refused", () => {
+  if (!session) return; // several calls fail at once
+  session = null;
+  start();
+});
 applyTheme();
 start();

@@ -5,7 +5,6 @@ import { fill, h, icon } from "./dom.js";
 const TITLES = {
   unreachable: "The gateway is not answering",
   audit_unavailable: "The audit log is not available",
-  audit_disabled: "The audit log is off",
   unknown_record: "No such record",
 };
 
@@ -18,6 +17,9 @@ export function problem(title, message, ...actions) {
 }
 
 export function failure(error, retry) {
+  if (error.code === "audit_disabled") {
+    return problem("The audit log is off", "This page reads it. Set `audit.enabled: true` and restart the gateway.");
+  }
   const again = retry && ![400, 404].includes(error.status) && button("Try again", retry);
   return problem(TITLES[error.code] ?? "That did not work", error.message, again);
 }
@@ -32,11 +34,16 @@ export function prose(text) {
 }
 
 export function snippet(text) {
-  const code = h("code", text);
+  // A browser would also wrap at hyphens, and split an option in two.
+  const words = (line) => line.split(/( +)/).map((part) => (part.trim() ? h("span", part) : part));
+  const code = h(
+    "code",
+    text.split(/^/m).map((line) => h("span", words(line))),
+  );
   const copy = h("button.copy", { type: "button", onclick }, "Copy");
   async function onclick() {
     try {
-      await navigator.clipboard.writeText(code.textContent);
+      await navigator.clipboard.writeText(text);
       copy.textContent = "Copied";
     } catch {
       getSelection().selectAllChildren(code); // plain HTTP on another host has no clipboard

@@ -19,7 +19,7 @@ export class QuestionForm {
   #models = h("datalist", { id: "models" });
   #temperature = h("input", { type: "number", min: 0, max: 2, step: "any", placeholder: "Model's default" });
   #maxTokens = h("input", { type: "number", min: 1, step: 1 });
-  #key = h("input", { type: "password", autocomplete: "off", placeholder: "Your admin key" });
+  #key = h("input", { type: "password", autocomplete: "off", placeholder: "Optional" });
   #submit = h("button.button.primary", "Ask");
   #stop = h("button.button", { type: "button", hidden: true }, "Stop");
   #showSettings;

@@ -2,7 +2,7 @@
 
 import { link, remember } from "./address.js";
 import { call } from "./api.js";
-import { field, fill, h, select, shortcuts } from "./dom.js";
+import { field, fill, h, revealTop, select, shortcuts } from "./dom.js";
 import { Labeller } from "./labeller.js";
 import { button, empty, howToStoreText, loader } from "./notices.js";
 import { blindRecordView, labelBadge } from "./record.js";
@@ -52,6 +52,7 @@ export function sample({ session, params, signal, progress }) {
     const onDone = (label) => {
       const change = h("a", { href: link("review", { id: record.id }) }, "See its scores or change it");
       fill(previous, "Last answer:", label ? labelBadge(label) : h("span.badge", "Skipped"), change);
+      revealTop(card);
       draw();
     };
     labeller = new Labeller(record, onDone, { maySkip: true });

@@ -2,7 +2,7 @@
 
 import { link } from "./address.js";
 import { bar, frame, roundTop, sampleOf } from "./charts.js";
-import { fill, h } from "./dom.js";
+import { fill, h, svg } from "./dom.js";
 import { compact, count, counted, percent, SCORE_NAMES, shareOf } from "./format.js";
 import { prose, snippet } from "./notices.js";
 
@@ -10,10 +10,18 @@ const MOST_BARS = 50;
 
 /** `found` is the reply of admin/scores: for each of the slider's stops, how many answers and labels pass. */
 export function threshold(found, session, params, onMove) {
-  const { stops, score } = found;
+  const { stops, passed, scored, score } = found;
   const last = stops.length - 1;
-  const { plot, element, bars } = histogram(found);
-  const marker = h(".marker", h("output"));
+  const { top, barsAt } = histogram(found);
+  const tick = (at) => [at / last, `${stops[at]}${at === last && passed[last] < scored ? "+" : ""}`];
+  const bars = svg("g");
+  const { plot, element } = frame({
+    top,
+    format: compact,
+    ticks: [0, 1, 2, 3, 4].map((n) => tick((n * last) / 4)),
+    marks: bars,
+  });
+  const marker = h(".marker", h("span"));
   const slider = h("input.slider", {
     type: "range",
     min: 0,
@@ -29,47 +37,32 @@ export function threshold(found, session, params, onMove) {
   function show() {
     const at = slider.valueAsNumber;
     marker.style.setProperty("--at", at / last);
-    fill(marker.firstChild, stops[at]);
     slider.setAttribute("aria-valuetext", stops[at]);
-    bars.style.setProperty("--cut", `${(100 * at) / last}%`);
+    fill(marker.firstChild, stops[at]);
+    fill(bars, barsAt(at));
     fill(outcome, blocked(found, at, session, params), errors(found, at, params), rule(found, at, params.model));
   }
 
   show();
-  const key = h(
-    ".series",
-    h("span", sampleOf("delivered"), "Would pass"),
-    h("span", sampleOf("blocked"), "Would be blocked"),
-  );
-  return h(
-    ".threshold",
-    h("div", key, element, h("p.axis-name", `${SCORE_NAMES[score]}: drag to move the threshold`)),
-    outcome,
-  );
+  const key = [h("span", sampleOf("delivered"), "Would pass"), h("span", sampleOf("blocked"), "Would be blocked")];
+  return h(".threshold", h(".series", key, h("span", "Drag the line to move the threshold.")), element, outcome);
 }
 
+/** A bar may span several stops, so the one under the threshold is split by count. */
 function histogram({ stops, passed, scored }) {
-  const last = stops.length - 1;
-  const width = [1, 2, 4].find((each) => last / each <= MOST_BARS) ?? 5;
-  const length = last / width;
+  const width = [1, 2, 4].find((each) => (stops.length - 1) / each <= MOST_BARS);
+  const length = (stops.length - 1) / width;
   const upTo = (index) => (index === 0 ? 0 : index === length ? scored : passed[index * width]);
   const counts = Array.from({ length }, (_, index) => upTo(index + 1) - upTo(index));
   const top = roundTop(Math.max(2, ...counts));
-  const marks = (kind) =>
-    counts.map((each, index) => each > 0 && bar(kind, index, length, 0, Math.max((100 * each) / top, 0.8)));
-  const tick = (at) => [at / last, `${stops[at]}${at === last && passed[last] < scored ? "+" : ""}`];
-  const drawn = frame({
-    top,
-    format: compact,
-    ticks: [0, 1, 2, 3, 4].map((n) => tick((n * last) / 4)),
-    marks: marks("delivered"),
-  });
-  // The same bars in another colour, clipped at the threshold, so that it can cut through a bar.
-  const bars = drawn.plot.firstChild.cloneNode(false);
-  bars.classList.add("beyond");
-  fill(bars, marks("blocked"));
-  drawn.plot.append(bars);
-  return { ...drawn, bars };
+  const barsAt = (at) =>
+    counts.map((all, index) => {
+      if (!all) return null;
+      const height = Math.max((100 * all) / top, 0.8);
+      const passing = height * Math.min(Math.max((passed[at] - upTo(index)) / all, 0), 1);
+      return [bar("delivered", index, length, 0, passing), bar("blocked", index, length, passing, height - passing)];
+    });
+  return { top, barsAt };
 }
 
 /** Where the user left it, or else where it blocks about a tenth. */
@@ -91,7 +84,7 @@ function blocked({ answers, scored, passed, stops, score, detector }, at, sessio
     h(".figure", shareOf(above + (blocksMissing ? missing : 0), answers)),
     h(
       "p",
-      `Of ${counted(answers, "answer")}, `,
+      prose(`Of ${counted(answers, "answer")}${detector ? ` that \`${detector}\` saw` : ""}, `),
       h("a", { href }, `${count(above)} scored above ${stops[at]}`),
       missing ? prose(`, and ${count(missing)} had no ${score}, ${fate}.`) : ".",
     ),
