@@ -1,18 +1,17 @@
 """Reads `logprobs` values, in every shape that providers send, into arrays."""
 
 import codecs
-import math
 import struct
 
 import msgspec
 import numpy as np
 from msgspec import Raw, Struct
 
-from detectors.logprobs import FLOOR, UNLISTED, Floats, Logprobs
+from detectors.logprobs import FLOOR, RARE, UNLISTED, Floats, Logprobs
 
 _BATCH_BYTES = 16_384
 """Parsing and numpy are several times cheaper a token in batches. This bounds the JSON that waits for one."""
-_RARE = math.log(1e-6)
+_NO_ROWS = np.empty((0, 0))
 
 
 class _Alternative(Struct, gc=False):
@@ -52,7 +51,7 @@ _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 class Accumulator:
     """Collects one answer's tokens as they arrive, and keeps `k` ranks of each (all of them if None)."""
 
-    __slots__ = ("_chosen", "_k", "_tops", "_utf8", "_waiting", "_waiting_bytes", "malformed", "pieces")
+    __slots__ = ("_chosen", "_k", "_top", "_utf8", "_waiting", "_waiting_bytes", "malformed", "pieces")
 
     def __init__(self, k: int | None = None) -> None:
         self.pieces: list[str] = []
@@ -60,13 +59,14 @@ class Accumulator:
         self.malformed = False
         self._k = k
         self._chosen: list[float | None] = []
-        self._tops: list[Floats] = []
+        self._top: Floats = _NO_ROWS
         self._waiting: list[Raw] = []
         self._waiting_bytes = 0
         self._utf8: codecs.IncrementalDecoder | None = None
 
     def __len__(self) -> int:
-        self._read_waiting()
+        if self._waiting:
+            self._read_waiting()
         return len(self.pieces)
 
     def add(self, logprobs: Raw) -> None:
@@ -76,14 +76,14 @@ class Accumulator:
         if self._waiting_bytes > _BATCH_BYTES:
             self._read_waiting()
 
-    def logprobs(self, first: int = 0) -> Logprobs | None:
-        """The tokens so far from the `first` on, or None if there are none or some could not be read."""
-        self._read_waiting()
-        if self.malformed or first >= len(self._chosen):
+    def logprobs(self, tokens: slice = slice(None)) -> Logprobs | None:
+        """None if there are no such tokens, or some could not be read."""
+        count = len(self)
+        listed = self._chosen[tokens]
+        if self.malformed or not listed:
             return None
-        top = _stack(self._tops, len(self._chosen) - first)
-        chosen = np.array(self._chosen[first:], np.float64)
-        if not chosen.min() > FLOOR:  # also true of NaN, which stands for null
+        chosen, top = np.array(listed, np.float64), self._top[:count][tokens]
+        if None in listed or min(listed) <= FLOOR:  # type: ignore[type-var, operator]
             if not (chosen > FLOOR).any() and not (top > FLOOR).any():
                 self.malformed = True
                 return None
@@ -91,9 +91,10 @@ class Accumulator:
         likeliest = top[:, 0].tolist() if top.shape[1] else [0.0]
         if max(likeliest) > 1:  # logits, perhaps: still absurd as logprobs, but no longer enough to overflow
             top = np.minimum(top, 1.0)
-        if min(likeliest) <= FLOOR:  # a token without a list still tells of itself
+        if min(likeliest) <= FLOOR:
+            # A token without a list still tells of itself, unless it is 0: a draft model's way of saying nothing.
             top = top.copy()
-            top[:, 0] = np.where(top[:, 0] > FLOOR, top[:, 0], chosen)
+            top[:, 0] = np.where((top[:, 0] > FLOOR) | (chosen == 0), top[:, 0], chosen)
         return Logprobs(chosen, top)
 
     def _read_waiting(self) -> None:
@@ -102,10 +103,11 @@ class Accumulator:
             for listing in map(_decode, self._waiting):
                 entries += listing.entries() if isinstance(listing, _Listing) else listing or ()
             if entries:
+                rows, count = _ranks(entries, self._k), len(self._chosen)
+                self._top = _appended(self._top, count, rows) if count else rows
                 self.pieces += self._spell(entries)
                 self._chosen += [entry.logprob for entry in entries]
-                self._tops.append(_ranks(entries)[:, : self._k])
-        except (ValueError, msgspec.DecodeError):
+        except (ValueError, RecursionError):
             self.malformed = True
         self._waiting.clear()
         self._waiting_bytes = 0
@@ -120,7 +122,7 @@ class Accumulator:
         return [utf8.decode(bytes(data)) if data else piece for piece, data in zip(pieces, listed, strict=True)]
 
 
-def _ranks(entries: list[_Entry]) -> Floats:
+def _ranks(entries: list[_Entry], k: int | None) -> Floats:
     lists = [entry.top_logprobs or () for entry in entries]
     widths = set(map(len, lists))
     width = max(widths)
@@ -128,7 +130,7 @@ def _ranks(entries: list[_Entry]) -> Floats:
         lists = [[*listed, *[_Alternative()] * (width - len(listed))] for listed in lists]
     top = np.fmax(_floats([each.logprob for listed in lists for each in listed]).reshape(len(lists), width), UNLISTED)
     top.sort()
-    return top[:, ::-1].copy()
+    return top[:, ::-1][:, :k].copy()
 
 
 def _floats(values: list[float | None]) -> Floats:
@@ -139,22 +141,19 @@ def _floats(values: list[float | None]) -> Floats:
         return np.array(values, np.float64)
 
 
-def _stack(batches: list[Floats], count: int) -> Floats:
-    """The last `count` rows of the batches, padded to one width."""
-    if len(batches[-1]) >= count:
-        return batches[-1][-count:]
-    top = np.full((count, max(batch.shape[1] for batch in batches)), UNLISTED)
-    for batch in reversed(batches):
-        rows = batch[-count:]
-        top[count - len(rows) : count, : rows.shape[1]] = rows
-        count -= len(rows)
-        if not count:
-            break
+def _appended(top: Floats, count: int, rows: Floats) -> Floats:
+    """`top` with `rows` after its first `count`. It grows with room to spare, and to the widest list."""
+    end, width = count + len(rows), rows.shape[1]
+    if end > len(top) or width > top.shape[1]:
+        grown = np.full((end + end // 2, max(width, top.shape[1])), UNLISTED)
+        grown[:count, : top.shape[1]] = top[:count]
+        top = grown
+    top[count:end, :width] = rows
     return top
 
 
 def _highest_unlisted(top: Floats) -> Floats:
     """A floor on a chosen token means "below the listed ones": at most the last of them, and the mass they leave."""
     lowest = np.where(top > FLOOR, top, 0.0).min(axis=1, initial=0.0)
-    left = np.log(np.maximum(1 - np.exp(top).sum(axis=1), math.exp(_RARE)))
-    return np.where((top > FLOOR).any(axis=1), np.minimum(lowest, left), _RARE)
+    left = np.maximum(np.log(np.maximum(1 - np.exp(np.minimum(top, 0)).sum(axis=1), 1e-9)), RARE)
+    return np.where((top > FLOOR).any(axis=1), np.minimum(lowest, left), RARE)

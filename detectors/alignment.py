@@ -2,10 +2,12 @@
 
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
 
 _INLINE_REASONING = re.compile(r"\s*<(think|thinking|reasoning)>.*?(?:</\1>\s*|\Z)", re.DOTALL)
+_UNOPENED_END = re.compile(r"</think>\n\s*+(?=\S)")
 _REASONING_END = re.compile(r"</(?:think|thinking|reasoning)>|\[/THINK\]|<\|channel\|>final.{0,40}?<\|message\|>")
 _CONTROL = re.compile(r"<[|｜].*[|｜]>|</?s>|<(?:eos|bos|pad|end_of_turn)>")
 _SPACE_GLYPHS = str.maketrans("ĠĊĉ▁", " \n\t ")
@@ -23,13 +25,18 @@ class Alignment(NamedTuple):
 def answer_start(text: str) -> int:
     """Where the answer begins in a text that may open with the model's reasoning."""
     reasoning = _INLINE_REASONING.match(text)
+    if not reasoning and "</think>" in text and "<think>" not in text:  # the chat template wrote the opening tag
+        reasoning = _UNOPENED_END.search(text)
     return reasoning.end() if reasoning else 0
 
 
-def align(pieces: list[str], text: str, start: int = 0, stretches: list[str] | None = None) -> Alignment | None:
+def align(
+    pieces: list[str], text: str, start: int = 0, stretches: list[str] | None = None, *, is_part: bool = False
+) -> Alignment | None:
     """Places the tokens that spell `text[start:]`, or returns None if they do not spell it.
 
     With `stretches`, only those parts of the text are spelt, in order, with other tokens between them.
+    With `is_part`, the tokens may run on into later text.
     """
     if not start and "".join(pieces) == text and all(pieces):
         ends = list(accumulate(map(len, pieces)))
@@ -37,7 +44,7 @@ def align(pieces: list[str], text: str, start: int = 0, stretches: list[str] | N
     answer = text[start:]
     spaces = {glyph: space for glyph, space in _SPACE_GLYPHS.items() if chr(glyph) not in answer}
     pieces = [piece.translate(spaces) for piece in pieces]
-    first = _after_reasoning(pieces, answer)
+    first = 0 if is_part else _after_reasoning(pieces, answer)
     spelling = {
         index: piece
         for index, piece in enumerate(pieces[first:], first)
@@ -46,7 +53,9 @@ def align(pieces: list[str], text: str, start: int = 0, stretches: list[str] | N
     if stretches:
         placed = _by_stretches(spelling, answer, stretches)
     else:
-        placed = _by_substring(spelling, answer) or _by_walking(spelling, answer)
+        placed = _by_substring(spelling, answer, str.find if is_part else _likeliest_place) or _by_walking(
+            spelling, answer
+        )
     if not placed:
         return None
     return Alignment(
@@ -59,11 +68,15 @@ def _after_reasoning(pieces: list[str], answer: str) -> int:
     return bisect_right(list(accumulate(map(len, pieces))), marks[-1]) if marks else 0
 
 
-def _by_substring(pieces: dict[int, str], answer: str, may_open: bool = True) -> dict[int, tuple[int, int]]:
-    """The answer stands whole in the tokens. Reasoning may come before it, and a stop string or tool call after."""
+def _likeliest_place(joined: str, core: str) -> int:
+    """Reasoning may come before the answer, and a stop string or tool call after it."""
+    only_at_start = joined.lstrip().startswith(core) and not joined.rstrip().endswith(core)
+    return joined.find(core) if only_at_start else joined.rfind(core)
+
+
+def _by_substring(pieces: dict[int, str], answer: str, find: Callable[[str, str], int]) -> dict[int, tuple[int, int]]:
     joined, core = "".join(pieces.values()), answer.strip()
-    only_at_start = may_open and joined.lstrip().startswith(core) and not joined.rstrip().endswith(core)
-    at = joined.find(core) if only_at_start else joined.rfind(core)
+    at = find(joined, core)
     if at < 0:
         return {}
     shift = at - answer.index(core)
@@ -84,7 +97,7 @@ def _by_stretches(pieces: dict[int, str], answer: str, stretches: list[str]) -> 
     placed: dict[int, tuple[int, int]] = {}
     offset = len(answer)
     for stretch in filter(str.strip, reversed(stretches)):
-        found = _by_substring(pieces, stretch, may_open=False)
+        found = _by_substring(pieces, stretch, str.rfind)
         if not found:
             return {}
         offset = answer.rindex(stretch, 0, offset)
@@ -109,6 +122,8 @@ def _by_walking(pieces: dict[int, str], answer: str) -> dict[int, tuple[int, int
         return max(len(skipped.strip()) - explained, 0)
 
     for index, piece in pieces.items():
+        if position == len(answer):
+            break
         core = piece.strip() or piece
         reach = 1 if core.isspace() else 16 + 4 * min(len(illegible), 1000)
         at = answer.find(core, position, position + reach + len(core)) if core else -1

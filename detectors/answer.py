@@ -31,6 +31,8 @@ class Answer:
     ends: list[int] = field(default_factory=list)
     values: dict[str, tuple[int, int]] = field(default_factory=dict)
     """For a JSON answer, the range of each value by JSON Pointer."""
+    is_call: bool = False
+    """The text is a tool call's arguments."""
     flags: NDArray[np.uint8] | None = None
     """What `detectors.evidence.token_flags` worked out or a row without text brought. Ask that function."""
 

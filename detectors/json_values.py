@@ -37,7 +37,7 @@ def find_values(text: str, start: int = 0) -> dict[str, tuple[int, int]]:
         elif not mark:
             begin, end = lexeme.span(lexeme.lastgroup or 0)
             pointer = "".join(f"/{step}" for step in path)
-            if len(pointer) > _LONGEST_POINTER:
+            if len(pointer) > _LONGEST_POINTER or pointer in values:  # a repeat would hide the first value
                 return {}
             # An empty string is a choice too, made by its closing quote.
             values[pointer] = (begin, max(end, min(begin + 1, position)))

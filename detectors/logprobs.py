@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +14,14 @@ UNLISTED = -9999.0
 """Fills the ranks that an upstream did not list."""
 FLOOR = -99.0
 """Providers write -100, -9999 or -3.4e38 for "too small to say". Nothing at or below this is a measurement."""
+RARE = math.log(1e-6)
+"""Stands for a floor on a chosen token when its list gives no better bound."""
 SAMPLING_POOL = 50
 """The unlisted mass is spread over this many tokens, less the listed ones."""
 NEGLIGIBLE_MASS = 1e-3
 
 _BITS = -1 / math.log(2)
+_ones = lru_cache(np.ones)
 
 
 class Logprobs:
@@ -32,11 +36,12 @@ class Logprobs:
         self.contributions: Floats = self.p * top
         """-p log2 p for each token and rank."""
         self.contributions *= _BITS
-        ones = np.ones(top.shape[1])
+        ones = _ones(top.shape[1])
         self.mass: Floats = self.p.dot(ones)
         self.unlisted: Floats = np.maximum(1.0 - self.mass, 1e-300)
         self.epr: Floats = self.contributions.dot(ones)
-        pool = np.maximum(SAMPLING_POOL - (top > FLOOR).dot(ones), 1.0)
+        is_full = not top.size or min(top[:, -1].tolist()) > FLOOR
+        pool = max(SAMPLING_POOL - len(ones), 1) if is_full else np.maximum(SAMPLING_POOL - (top > FLOOR).dot(ones), 1)
         self.entropy: Floats = self.epr - self.unlisted * np.log2(self.unlisted / pool)
 
     def __len__(self) -> int:
@@ -56,12 +61,14 @@ class Logprobs:
     def at_k(self, k: int) -> Self | None:
         """Exactly `k` ranks a token, or None if a token lacks ranks that could hold more than negligible mass."""
         found = self
-        if k != self.k:
+        if k < self.k:
+            found = self.up_to(k)
+        elif k > self.k:
             top = np.full((len(self), k), UNLISTED)
-            top[:, : self.k] = self.top[:, :k]
+            top[:, : self.k] = self.top
             found = type(self)(self.chosen, top)
-        short = found.top[:, -1] <= FLOOR
-        return None if short.any() and found.unlisted[short].max() > NEGLIGIBLE_MASS else found
+        last = found.top[:, -1]
+        return found if min(last.tolist()) > FLOOR or found.unlisted[last <= FLOOR].max() <= NEGLIGIBLE_MASS else None
 
     def scores(self) -> dict[str, float]:
         """The label-free scores. Without alternatives there is only `perplexity`."""
@@ -82,11 +89,11 @@ class Logprobs:
         """Whether these cannot be a model's own probabilities.
 
         A model that is really sure still lists runners-up with tiny logprobs, or a chosen logprob just under 0.
-        Servers that report after greedy sampling give exactly 0 and nothing beside it, and speculative decoding
-        does so after the first token.
+        Servers that report after greedy sampling give exactly 0 or a floor and nothing beside it, and speculative
+        decoding does so after the first token.
         """
         chosen = self.chosen.tolist()
         if max(chosen) > 0.01 or max(self.mass.tolist()) > 1.05:
             return True
         first = 1 if len(chosen) > 3 else 0
-        return not any(chosen[first:]) and not (self.top[first:, 1:] > FLOOR).any()
+        return {0.0, RARE}.issuperset(chosen[first:]) and not (self.top[first:, 1:] > FLOOR).any()

@@ -34,11 +34,12 @@ class Choice(Struct, gc=False):
     message: Message | None = None
     text: str | None = None
     logprobs: Raw = Raw()
-    finish_reason: str | None = None
+    finish_reason: Any = None
 
-    def feed(self, draft: Draft) -> None:
+    def feed(self, draft: Draft, is_piece: bool = False) -> None:
         text = self.text
-        if message := self.delta or self.message:
+        # Perplexity sends both: an empty delta in a whole reply, and the message so far in each chunk.
+        if message := (self.delta or self.message) if is_piece else (self.message or self.delta):
             content = message.content
             # Mistral sends a list, in which thinking parts have no `text`.
             text = "".join(message_text({"content": [part]}) for part in content) if type(content) is list else content  # type: ignore[assignment]
@@ -71,6 +72,8 @@ class Item(Struct, gc=False):
 class Reply(Struct, gc=False):
     """A whole reply of any of the three APIs, or a chunk of a chat or legacy stream."""
 
+    id: Any = None
+    model: Any = None
     choices: list[Choice] | None = None
     output: list[Item] | None = None
     status: Any = None
@@ -80,6 +83,7 @@ class Reply(Struct, gc=False):
 
 CLIENT_CALLS = frozenset(
     {"function_call", "custom_tool_call", "computer_call", "local_shell_call", "shell_call", "apply_patch_call"}
+    | {"mcp_approval_request", "tool_search_call"}
 )
 """Responses items that ask the client to act."""
 

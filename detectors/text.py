@@ -18,7 +18,7 @@ _SENTENCE_END = re.compile(
     r"[.!?。！？\n](?:(?<=[。！？\n])[”’」』）]*+\s*+"
     + "|"
     + "".join(rf"(?<!\b{short}\.)" for short in _ABBREVIATIONS)
-    + r"(?<!^\d\.)(?<!^\d\d\.)[\"'”’)\]*]*+\s++(?![a-z]))(?=\S)",
+    + r"(?<!^\d\.)(?<!^\d\d\.)[\"'”’)\]*]*+\s++(?![a-z]))",
     re.MULTILINE,
 )
 
@@ -57,7 +57,8 @@ def whole_words(text: str, spans: Iterable[Span]) -> list[Span]:
 def sentence_starts(text: str, start: int = 0) -> list[int]:
     """Where each sentence after the one at `start` begins. A boundary counts once the next sentence has begun."""
     first = _VISIBLE.search(text, start)
-    return [end.end() for end in _SENTENCE_END.finditer(text, first.start())] if first else []
+    starts = [end.end() for end in _SENTENCE_END.finditer(text, first.start())] if first else []
+    return starts[:-1] if starts and starts[-1] == len(text) else starts
 
 
 def _word_end(text: str, position: int) -> int:

@@ -3,12 +3,12 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from aiohttp import ClientResponse
 from multidict import CIMultiDict
 
 from detectors.answer import Answer
-from detectors.draft import Draft
 from gateway.apis.base import Call
 from gateway.errors import ApiError
 from gateway.events import Event, Splitter, too_large
@@ -17,10 +17,10 @@ from gateway.negotiation import REFUSALS, next_try
 from gateway.outlet import Outlet
 from gateway.policy import Verdict
 from gateway.relay import DetailedRelay, LiveRelay, Relay
-from gateway.sentence_relay import SentenceRelay
+from gateway.sentence_relay import SentenceRelay, Sentences
 from gateway.setup import Setup
 from gateway.state import Gateway
-from gateway.upstream import cut_short, read_all, read_some, watch_silence
+from gateway.upstream import cut_short, read_all, read_some
 
 _USAGE_WAIT = 0.5
 """Seconds that a finishing chunk waits for the usage behind it, which belongs in the same audit record."""
@@ -36,6 +36,7 @@ class Attempt:
     """A verdict ended the stream before the upstream did."""
     first_byte: float | None = None
     ended: float | None = None
+    _usage_due = 0.0
 
     def __init__(self, gateway: Gateway, setup: Setup, call: Call, client: str, *, detail: bool) -> None:
         self.call, self.plan = call, setup.plan(call.model, client)
@@ -89,46 +90,46 @@ class Attempt:
         assert self.response is not None
         response, reading, limits = self.response, self.reading, self._limits
         relay = self.relay = self._relay_type(outlet)(reading, limits.held_bytes)
-        is_live, splitter, room = isinstance(relay, LiveRelay), Splitter(limits.event_bytes), limits.stream_bytes
-        watch_silence(response, self.plan.endpoint.upstream.timeout)
-        if outlet and is_live:
+        splitter, chunk = Splitter(limits.event_bytes, limits.stream_bytes), b"more"
+        if outlet and relay.is_live:
             await outlet.write(b"")
-        while not reading.done:
-            chunk = await (self._read_tail(is_live) if reading.finished else read_some(response))
-            if chunk is None:
-                await settle()
-            elif (room := room - len(chunk)) < 0:
-                raise too_large("limits.stream_bytes")
-            for event in splitter.feed(chunk) if chunk else () if chunk is None else splitter.close():
-                relay.take(event)
-                if relay.due and await (settle() if is_live else self._judge_held()):
-                    self.stopped = True
-                    response.close()
-                    return
+        while chunk and not reading.done and not self.stopped:
+            chunk = await (self._read_tail(outlet, settle) if reading.finished else read_some(response))
+            for event in splitter.feed(chunk) if chunk else splitter.close():
+                if len(event.data) > _LARGE:
+                    await asyncio.to_thread(relay.take, event)
+                else:
+                    relay.take(event)
+                if relay.due:
+                    await (settle() if relay.is_live else self._judge_held())
+                    if self.stopped:
+                        break
             self.first_byte = self.first_byte or time.perf_counter()
             if relay.ready and outlet:
                 await outlet.write(relay.flush())
-            if chunk == b"":
-                break
         self.ended = time.perf_counter()
-        if not (reading.complete or reading.failure or reading.done):
+        if self.stopped:
+            response.close()
+        elif not (reading.complete or reading.failure or reading.done):
             raise cut_short()
 
     async def judge_choices(self, *, all_of_them: bool) -> None:
         """Gives a verdict to each choice that has finished, or at the end of the reply to every one."""
-        reading, relay = self.reading, self.relay
-        for index, draft in reading.drafts.items():
+        for index, draft in self.reading.drafts.items():
             if index in self.verdicts or not (all_of_them or draft.finish_reason):
                 continue
-            if reading.damaged:
+            if self.reading.damaged:
                 draft.fault = "malformed_reply"
-            by_sentence = isinstance(relay, SentenceRelay) and relay.passed and not draft.arguments
-            if by_sentence and isinstance(relay, SentenceRelay):
-                relay.finish()
-                if await self._judge_held():
-                    return
-            messages = self.call.messages(index)
-            self.verdicts[index] = await self.judge.draft(draft, messages, may_withhold=not by_sentence)
+            sentences = None if index or draft.arguments else self._sentences_under_way()
+            if sentences:
+                sentences.catch_up(is_end=True)
+            failed = sentences and await self._judge_sentences(sentences)
+            verdict = await self.judge.draft(draft, self.call.messages(index), may_withhold=not sentences)
+            if failed and failed.withheld:
+                failed.answer, verdict = verdict.answer, failed
+            elif failed:  # in shadow mode
+                verdict.decision, verdict.rule = failed.decision, failed.rule
+            self.verdicts[index] = verdict
 
     def close(self) -> None:
         """Unless the reply was read to its end, this hangs up, which stops the upstream generating."""
@@ -136,42 +137,60 @@ class Attempt:
             self.response.close()
 
     def _relay_type(self, outlet: Outlet | None) -> type[Relay]:
-        guards = self.plan.guards
-        if outlet and not guards:
+        if outlet and not self.plan.guards:
             return DetailedRelay if self._detail else LiveRelay
-        by_sentence = all(rule.release == "sentences" for rule in guards) and self.call.is_one_prose_answer
-        return SentenceRelay if outlet and by_sentence else Relay
+        return SentenceRelay if outlet and self._goes_by_sentence() else Relay
 
-    async def _read_tail(self, is_live: bool) -> bytes | None:
-        """Reads once a choice has finished. None means that its finishing chunk has waited long enough."""
+    def _goes_by_sentence(self) -> bool:
+        releases = {rule.release for rule in self.plan.rules if rule.withholds}
+        return releases == {"sentences"} and self.call.is_one_prose_answer
+
+    def _sentences_under_way(self) -> Sentences | None:
+        """Those of a stream that has begun to go out by sentence, or would have but for shadow mode."""
+        if isinstance(self.relay, SentenceRelay):
+            return self.relay.sentences if self.relay.sentences.passed else None
+        return Sentences(self.reading) if self.relay.is_live and self._goes_by_sentence() else None
+
+    async def _read_tail(self, outlet: Outlet | None, settle: Callable[[], Awaitable[None]]) -> bytes:
+        """Reads once a choice has finished. On a live stream its finishing chunk is waiting, and not for long."""
         assert self.response is not None
         try:
-            async with asyncio.timeout(_USAGE_WAIT if is_live and self.relay.held else None):
-                return await read_some(self.response)
-        except TimeoutError:
-            return None
-        except ApiError:
-            if self.reading.complete:
+            if outlet and self.relay.is_live and self.relay.held:
+                self._usage_due = self._usage_due or asyncio.get_running_loop().time() + _USAGE_WAIT
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(self._usage_due):
+                        return await read_some(self.response)
+                await settle()
+                await outlet.write(self.relay.flush())
+            return await read_some(self.response)
+        except ApiError as error:
+            if self.reading.complete and error.code.startswith("upstream"):
                 return b""
             raise
 
-    async def _judge_held(self) -> bool:
-        """Judges what is due in a held stream, and says whether that ends it."""
+    async def _judge_held(self) -> None:
+        """Judges what is due in a held stream, which may stop it."""
         relay, drafts = self.relay, self.reading.drafts
+        if relay.overflowed and not drafts:
+            raise too_large("limits.held_bytes")
         if relay.overflowed:
-            if not drafts:
-                raise too_large("limits.held_bytes")
-            for index, draft in drafts.items():
-                self.verdicts[index] = self.judge.overflowed(self._so_far(index, draft))
-            return True
-        while isinstance(relay, SentenceRelay) and (sentence := relay.next_sentence()):
-            verdict = await self.judge.answer(sentence)
-            if verdict.withheld:
-                verdict.answer = self._so_far(0, drafts[0])
-                self.verdicts[0] = verdict
-                return True
-            relay.pass_sentence()
-        return False
+            self.verdicts = {index: self.judge.overflowed(self.so_far(index)) for index in drafts}
+        elif isinstance(relay, SentenceRelay):
+            if failed := await self._judge_sentences(relay.sentences):
+                failed.answer, self.verdicts[0] = self.so_far(0), failed
+            relay.release_passed()
+        self.stopped = bool(self.verdicts)
 
-    def _so_far(self, index: int, draft: Draft) -> Answer:
-        return Answer(draft.text, self.call.messages(index), reason="incomplete")
+    async def _judge_sentences(self, sentences: Sentences) -> Verdict | None:
+        """The verdict on the first that fails."""
+        while sentence := sentences.next():
+            verdict = await self.judge.answer(sentence)
+            if verdict.decision == "block":
+                return verdict
+            sentences.accept()
+        return None
+
+    def so_far(self, index: int) -> Answer:
+        """What there is of a choice that will not be read to its end."""
+        draft = self.reading.drafts.get(index)
+        return Answer(draft.text if draft else "", self.call.messages(index), reason="incomplete")

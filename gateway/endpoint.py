@@ -41,7 +41,7 @@ class Endpoint:
         self.upstream = upstream
         self._base = base = urlsplit(str(URL(upstream.base_url)))
         self.host = base.netloc
-        self.timeout = ClientTimeout(sock_connect=upstream.connect_timeout, sock_read=upstream.timeout)
+        self.timeout = ClientTimeout(sock_connect=upstream.connect_timeout)
         # aiohttp's `trust_env` looks these up in a thread for every request, and sends credentials from ~/.netrc.
         self.proxy = None if proxy_bypass(base.netloc) else getproxies().get(base.scheme)
         if self.proxy and "://" not in self.proxy:

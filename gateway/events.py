@@ -35,11 +35,13 @@ class Event(Struct, gc=False):
             return decode(self.data)
         except RecursionError:
             raise ValueError("nested too deeply") from None
-        except ValueError as error:
-            if self.mended or isinstance(error, msgspec.ValidationError):
+        except ValueError:
+            if self.mended:
                 raise
-        self.data, self.mended = mend(self.data), True
-        return self.decode(decode)
+        mended = Event(self.head, mend(self.data), mended=True)
+        decoded = mended.decode(decode)
+        self.data, self.mended = mended.data, True
+        return decoded
 
     def edit(self) -> Json:
         """The data as a dict. What is changed in it goes out."""
@@ -75,14 +77,17 @@ def new_event(document: Json, name: str | None = None) -> Event:
 class Splitter:
     """Cuts a stream into events, wherever its reads happen to end."""
 
-    __slots__ = ("_after_cr", "_longest", "_rest")
+    __slots__ = ("_after_cr", "_longest", "_rest", "_room")
 
-    def __init__(self, longest: int) -> None:
-        self._longest = longest
+    def __init__(self, longest: int, total: int) -> None:
+        self._longest, self._room = longest, total
         self._rest = bytearray()
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[Event]:
+        self._room -= len(chunk)
+        if self._room < 0:
+            raise too_large("limits.stream_bytes")
         if self._after_cr or _CR in chunk:
             chunk = self._without_cr(chunk)
         if rest := self._rest:

@@ -1,7 +1,8 @@
 """Scores an answer with a plan's detectors and applies its rules."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import structlog
@@ -38,13 +39,11 @@ class Judge:
             self._probe.prefetch(self._plan.readers, messages)
 
     async def draft(self, draft: Draft, messages: Messages, *, may_withhold: bool = True) -> Verdict:
-        answer = _read(draft, messages)
+        answer = _read(draft.answer, draft, messages)
         note = await self.score(answer)
-        subject = Subject(note)
-        if draft.arguments and not draft.has_text and not draft.fault:
-            subject = Subject(None, note)
-        elif draft.arguments and any(rule.tool_calls == "judge" for rule in self._plan.rules):
-            subject.calls = await self.score(_read(draft, messages, calls=True))
+        subject = Subject(None, note) if answer.is_call else Subject(note)
+        if draft.arguments and not answer.is_call and any(rule.tool_calls == "judge" for rule in self._plan.rules):
+            subject.calls = await self.score(_read(draft.tool_answer, draft, messages))
         verdict = self._decide(Verdict(note, answer), subject, may_withhold)
         if verdict.withheld and draft.arguments and not draft.fault:
             # An earlier rule may have withheld the text before one that judges the calls had its say.
@@ -54,7 +53,7 @@ class Judge:
 
     async def answer(self, answer: Answer) -> Verdict:
         note = await self.score(answer)
-        return self._decide(Verdict(note, answer), Subject(note), may_withhold=True)
+        return self._decide(Verdict(note, answer), Subject(None, note) if answer.is_call else Subject(note), True)
 
     def overflowed(self, answer: Answer) -> Verdict:
         verdict = Verdict(Uncertainty(reason="held_too_large"), answer)
@@ -93,9 +92,19 @@ class Judge:
         return verdict
 
 
-def _read(draft: Draft, messages: Messages, *, calls: bool = False) -> Answer:
+@contextmanager
+def sparing(answer: Answer) -> Iterator[None]:
+    """A fault while reading an answer's tokens leaves it unscored, and costs the client nothing else."""
     try:
-        return draft.tool_answer(messages) if calls else draft.answer(messages)
+        yield
+    except Exception:
+        log.exception("reading an answer failed")
+        answer.logprobs, answer.reason = None, "scoring_error"
+
+
+def _read(read: Callable[[Messages], Answer], draft: Draft, messages: Messages) -> Answer:
+    try:
+        return read(messages)
     except Exception:
         log.exception("reading an answer failed")
         return Answer(draft.text, messages, reason="scoring_error")

@@ -3,7 +3,6 @@
 import time
 
 from detectors.annotation import Uncertainty
-from detectors.answer import Answer
 from gateway import metrics
 from gateway.attempt import Attempt
 from gateway.audit.log import AuditLog
@@ -50,9 +49,7 @@ class Ledger:
             for index in attempt.reading.drafts or (0,):
                 if (number, index) in self._entered:
                     continue
-                draft = attempt.reading.drafts.get(index)
-                unfinished = Answer(draft.text if draft else "", attempt.call.messages(index), reason=reason)
-                verdict = attempt.verdicts.get(index) or Verdict(Uncertainty(reason=reason), unfinished)
+                verdict = attempt.verdicts.get(index) or Verdict(Uncertainty(reason=reason), attempt.so_far(index))
                 verdict.note.id = verdict.note.id or (self.id if (number, index) == (1, 0) else new_id())
                 records.append(self._record(number, index, verdict, outcome, http_status))
         if not self.attempts:
@@ -90,6 +87,8 @@ class Ledger:
         record.answer, record.length, record.withheld = verdict.answer, len(verdict.answer.text), verdict.withheld
         is_delivered = outcome == "answered" and not verdict.withheld
         record.released = record.length if is_delivered else len(attempt.relay.released_text(index))
+        # Text that was still held when a call broke off must not be reachable later by its id.
+        record.withheld |= bool(attempt.plan.guards) and record.released < record.length
         if reading.usage and number not in self._usage_entered:
             self._usage_entered.add(number)
             record.usage = reading.usage

@@ -13,8 +13,15 @@ REFUSALS = (400, 403, 422)
 _REMEMBER_SECONDS = 900
 _MOST_LESSONS = 4096
 _ABOUT_LOGPROBS = re.compile(r"logprob|log.prob|top_n_tokens", re.IGNORECASE)
-# A number that stands alone, unlike those in "gpt-4o", "o4-mini" and "gpt-5.4".
-_LIMIT = re.compile(r"(?P<below>< ?|(?:less|fewer|smaller) than |below )?(?<![\w.-])(?P<n>\d{1,2})(?![\w-]|\.\d)")
+_LIMIT = re.compile(
+    r"""
+    (?: (?P<below> < | (?:less|fewer|smaller)\ than | below ) \ ?
+      | (?: <= | ≤ | \b[01]\ ?[-,] | \b(?:than|to|most|max|limit|allow|exceed|and|above|over|support|only) )
+        [a-z_ :=(\[`'"\\]{0,24}? )
+    (?<![a-z]) (?P<n>\d{1,2}) (?![\w-]|\.\d)  # standing alone, unlike those in gpt-4o, o4-mini and gpt-5.4
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 _SETTINGS = (
     "stream",
     "n",

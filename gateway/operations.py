@@ -22,8 +22,6 @@ async def healthz(request: web.Request) -> web.Response:
 async def readyz(request: web.Request) -> web.Response:
     gateway = request.app[GATEWAY]
     audit = {"audit": "ok" if gateway.audit.ready else "unavailable"}
-    if gateway.draining:
-        return web.json_response({"status": "draining", **audit}, status=503)
     try:
         gateway.audit.admit()
     except ApiError as error:

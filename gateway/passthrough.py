@@ -37,6 +37,7 @@ async def pass_through(gateway: Gateway, request: web.Request, caller: Caller, t
     if request.method == "OPTIONS":  # admitted without a key, so it must not borrow ours
         for name in (*KEY_HEADERS, *endpoint.upstream.headers):
             headers.popall(name, None)
+        url = url.with_query(request.query)
     elif is_socket:
         return await _pass_socket(gateway, request, endpoint, url, headers)
 

@@ -1,11 +1,11 @@
 """The path of every call, on all three APIs, streamed or not: admit, ask, read, judge, record, release."""
 
 import asyncio
-import json
 from contextlib import nullcontext
 
 import structlog
 from aiohttp import web
+from multidict import CIMultiDict
 
 from gateway import delivery
 from gateway.apis.base import Call
@@ -44,7 +44,8 @@ class Exchange:
         try:
             return await self._answer(await self._admit(target))
         except (asyncio.CancelledError, ConnectionError):
-            self._ledger.close("disconnected", _CLIENT_LEFT, "client_disconnected")
+            status, reason = (503, "shut_down") if self._gateway.draining else (_CLIENT_LEFT, "client_disconnected")
+            self._ledger.close("disconnected", status, reason)
             raise
         except ApiError as error:
             return await self._fail(error)
@@ -58,8 +59,8 @@ class Exchange:
         call = self._api(await read_body(self._request, self._setup.config.limits), target)
         if self._setup.plan(call.model, self._caller.name).guards:
             call.check_guardable()
-        if self._setup.rules and (references := call.references):
-            call.forget_withheld(await self._gateway.audit.withheld_among(references))
+        if references := call.references:
+            call.forget_withheld(await self._gateway.audit.withheld_among(references) if self._setup.rules else set())
         return call
 
     async def _answer(self, call: Call) -> web.StreamResponse:
@@ -81,13 +82,13 @@ class Exchange:
 
     async def _read(self, attempt: Attempt, outlet: Outlet | None) -> None:
         endpoint = attempt.plan.endpoint
-        # The client chose where its key goes. An escalation to another host is the operator's choice.
-        chosen = endpoint.host == self._attempts[0].plan.endpoint.host
-        passes_key = chosen and not self._setup.keys.is_own(self._caller)
-        headers = endpoint.headers(end_to_end(self._request.headers), attempt.call.target, with_client_key=passes_key)
+        # The client chose where its headers and query go, and any may hold a key. An escalation elsewhere gets none.
+        is_chosen = endpoint.host == self._attempts[0].plan.endpoint.host
+        headers = end_to_end(self._request.headers) if is_chosen else CIMultiDict()
+        endpoint.headers(headers, attempt.call.target, with_client_key=not self._setup.keys.is_own(self._caller))
         headers["Accept-Encoding"] = "identity"  # a compressing upstream holds tokens back until it has a block
         headers["Content-Type"] = "application/json"
-        response = await attempt.ask(headers, self._request.rel_url.raw_query_string)
+        response = await attempt.ask(headers, self._request.rel_url.raw_query_string if is_chosen else "")
         if outlet:
             outlet.status, outlet.headers = response.status, end_to_end(response.headers)
             outlet.headers.update(self._own_headers)
@@ -122,8 +123,9 @@ class Exchange:
         delivery.report_escalation(first, second)
 
     async def _settle_finished(self) -> None:
-        await self._attempts[0].judge_choices(all_of_them=False)
-        await self._settle()
+        if not self._attempts[0].reading.failure:
+            await self._attempts[0].judge_choices(all_of_them=False)
+            await self._settle()
 
     async def _settle(self) -> None:
         """Records the new verdicts, and only then lets what waited for them go."""
@@ -139,8 +141,9 @@ class Exchange:
         refusal = delivery.refusal(verdicts)
         events = [] if refusal else delivery.compose(self._attempts, verdicts)
         await self._ledger.commit(refusal.status if refusal else self._outlet.status)
-        if len(self._attempts) > 1 and not self._attempts[1].verdicts:
-            self._ledger.close("upstream_error", self._outlet.status, "escalation_failed")
+        if len(self._attempts) > 1:  # the stronger model's choices that did not come, or were not needed
+            outcome, reason = ("refused", "not_needed") if self._attempts[1].verdicts else ("upstream_error",) * 2
+            self._ledger.close(outcome, self._outlet.status, reason)
         if refusal:
             raise refusal
         relay.held = events
@@ -150,8 +153,9 @@ class Exchange:
         """The upstream gave no answer. Its own words go through, unless they could carry what a rule would judge."""
         assert attempt.response is not None
         status, guarded = attempt.response.status, bool(attempt.plan.guards)
-        if guarded and (status < 400 or self._outlet.stream or b"failed_generation" in attempt.body):
-            raise _in_own_words(attempt.reading.failure, attempt.body, status)
+        # llama.cpp quotes what it could not parse in a 500, and Groq in a 400's `failed_generation`.
+        if guarded and (status < 400 or status == 500 or self._outlet.stream or b"failed_generation" in attempt.body):
+            raise _in_own_words(attempt.reading.failure, status)
         self._ledger.close("upstream_error", status, "upstream_error")
         attempt.relay.release()
         return await self._outlet.finish(attempt.relay.flush() if attempt.is_stream else attempt.body)
@@ -168,13 +172,9 @@ class Exchange:
         return await self._outlet.finish(first.relay.flush() + ending.encode())
 
 
-def _in_own_words(failure: object, body: bytes, status: int) -> ApiError:
-    """An upstream's error cut down to its message: Groq, for one, puts the failed answer beside it."""
-    try:
-        failure = failure or json.loads(body)["error"]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        failure = None
-    message = failure.get("message") if isinstance(failure, dict) else failure
-    if not isinstance(message, str):
-        message = f"The upstream's reply, with status {status}, is not an answer that the gateway can judge."
+def _in_own_words(failure: object, status: int) -> ApiError:
+    code = failure.get("code") if isinstance(failure, dict) else None
+    if type(code) is int and 400 <= code < 600:  # OpenRouter's errors inside a 200 carry their real status
+        status = code
+    message = f"The upstream gave no answer that the policy can judge (status {status}), and its reply may quote one."
     return ApiError(status if status >= 400 else 502, "upstream_error", message)

@@ -6,10 +6,13 @@ from detectors.annotation import annotate
 from detectors.answer import Answer
 from gateway.apis.base import Reading
 from gateway.events import Event
+from gateway.judge import sparing
 
 
 class Relay:
     """Holds every event until the verdict."""
+
+    is_live = False
 
     def __init__(self, reading: Reading, most_held: int) -> None:
         self.reading = reading
@@ -56,6 +59,7 @@ class LiveRelay(Relay):
     The last to finish waits a little longer, for the usage that follows it.
     """
 
+    is_live = True
     _finished = 0
 
     def take(self, event: Event) -> None:
@@ -95,7 +99,9 @@ class DetailedRelay(LiveRelay):
         text = "".join(draft.parts[totals["parts"] :])
         if not text:
             return
-        answer = draft.read(Answer(text), totals["tokens read"], is_whole=False)
+        answer = Answer(text)
+        with sparing(answer):
+            draft.read_part(answer, slice(totals["tokens read"], None))
         tokens = annotate(answer, detail=True).tokens or []
         for token in tokens:
             token.start += totals["length"]

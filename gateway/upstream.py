@@ -1,8 +1,7 @@
 """The one boundary to upstreams. Every failure there leaves this module as an `ApiError`."""
 
 import asyncio
-from collections.abc import Awaitable
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator
 
 import aiohttp
 from aiohttp import ClientResponse
@@ -13,8 +12,6 @@ from yarl import URL
 from gateway.endpoint import Endpoint
 from gateway.errors import ApiError
 from gateway.events import too_large
-
-T = TypeVar("T")
 
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 
@@ -29,54 +26,80 @@ class Upstreams:
         )
 
     async def send(
-        self, endpoint: Endpoint, method: str, url: URL, headers: CIMultiDict[str], body: Any, *, decompress: bool
+        self,
+        endpoint: Endpoint,
+        method: str,
+        url: URL,
+        headers: CIMultiDict[str],
+        body: bytes | AsyncIterator[bytes] | None,
+        *,
+        decompress: bool,
     ) -> ClientResponse:
-        return await _translating(
-            self._session.request(
-                method,
-                url,
-                headers=headers,
-                data=body,
-                timeout=endpoint.timeout,
-                proxy=endpoint.proxy,
-                ssl=endpoint.ssl,
-                allow_redirects=False,
-                auto_decompress=decompress,
-            )
-        )
+        """aiohttp's read timeout is not used: it starts only once the body is sent, and sets a timer for each chunk."""
+        patience, response = endpoint.upstream.timeout, None
+
+        async def upload(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+            async for piece in pieces:
+                if response is None:
+                    limit.reschedule(asyncio.get_running_loop().time() + patience)
+                yield piece
+
+        try:
+            async with asyncio.timeout(patience) as limit:
+                response = await self._session.request(
+                    method,
+                    url,
+                    headers=headers,
+                    data=body if body is None or isinstance(body, bytes) else upload(body),
+                    timeout=endpoint.timeout,
+                    proxy=endpoint.proxy,
+                    ssl=endpoint.ssl,
+                    allow_redirects=False,
+                    auto_decompress=decompress,
+                )
+        except _FAILURES as error:
+            raise _translate(error) from None
+        if not response.content.is_eof():
+            _SilenceWatch(response, patience)
+        return response
 
     async def open_socket(
         self, endpoint: Endpoint, url: URL, headers: CIMultiDict[str], protocols: list[str], longest: int
     ) -> aiohttp.ClientWebSocketResponse:
-        opening = self._session.ws_connect(
-            url, headers=headers, protocols=protocols, proxy=endpoint.proxy, ssl=endpoint.ssl, max_msg_size=longest
-        )
-        return await _translating(asyncio.wait_for(opening, endpoint.upstream.connect_timeout))
+        try:
+            async with asyncio.timeout(endpoint.upstream.timeout):
+                return await self._session.ws_connect(
+                    url,
+                    headers=headers,
+                    protocols=protocols,
+                    proxy=endpoint.proxy,
+                    ssl=endpoint.ssl,
+                    max_msg_size=longest,
+                )
+        except _FAILURES as error:
+            raise _translate(error) from None
 
     async def close(self) -> None:
         await self._session.close()
 
 
-def watch_silence(response: ClientResponse, patience: float) -> None:
-    """Takes over a stream's read timeout. aiohttp sets a timer for each chunk, which costs as much as scoring it."""
-    connection, content, loop = response.connection, response.content, asyncio.get_running_loop()
-    if connection is None or connection.protocol is None:
-        return
-    connection.protocol.read_timeout = None
-    period = min(patience / 4, 5)
+class _SilenceWatch:
+    """Fails a reply's next read once nothing has arrived for `patience` seconds."""
 
-    def look(received: int, silent: float) -> None:
-        if response.closed:
-            return
+    def __init__(self, response: ClientResponse, patience: float) -> None:
+        self._response, self._patience, self._period = response, patience, min(patience / 4, 5)
+        self._look(-1, 0)
+        response.content.on_eof(lambda: self._timer.cancel())
+
+    def _look(self, received: int, silent: float) -> None:
+        content, connection = self._response.content, self._response.connection
         # While the client is slow, the upstream is not silent: it is kept waiting.
-        is_silent = content.total_bytes == received and bool(connection.transport and connection.transport.is_reading())
-        silent = silent + period if is_silent else 0
-        if silent >= patience:
+        is_reading = connection and connection.transport and connection.transport.is_reading()
+        silent = silent + self._period if is_reading and content.total_bytes == received else 0
+        if silent >= self._patience:
             content.set_exception(TimeoutError())
-        else:
-            loop.call_later(period, look, content.total_bytes, silent)
-
-    look(-1, 0)
+        elif connection or received < 0:
+            self._timer = asyncio.get_running_loop().call_later(self._period, self._look, content.total_bytes, silent)
 
 
 async def read_some(response: ClientResponse) -> bytes:
@@ -95,13 +118,6 @@ async def read_all(response: ClientResponse, longest: int) -> bytes:
         if size > longest:
             raise too_large("limits.event_bytes")
     return b"".join(chunks)
-
-
-async def _translating(step: Awaitable[T]) -> T:
-    try:
-        return await step
-    except _FAILURES as error:
-        raise _translate(error) from None
 
 
 def _translate(error: Exception) -> ApiError:

@@ -65,7 +65,7 @@ class Supervisor:
             self._reload()
         if self._needs_probe and (self._probe is None or self._probe.poll() is not None):
             arguments = ["probe", "--child", "--config", str(self._config_file), "--port", str(self._probe_port)]
-            # It ends when the pipe closes. In a session of its own, it outlasts a Ctrl-C until the workers have drained.
+            # It ends when the pipe closes. Its own process session lets it outlast a Ctrl-C while workers drain.
             command = [sys.executable, "-m", "gateway", *arguments]
             self._probe = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
         while len(self._workers) < count:

@@ -54,15 +54,12 @@ async def held(folder: Path, replay: str) -> None:
                         go_on.set()
                         await asking
                         delays.append((time.perf_counter() - began) * 1e3)
-                    print(
-                        f"held {api}: released {np.median(delays):.1f} ms after the last chunk (worst {max(delays):.1f})"
-                    )
+                    print(f"held {api}: out {np.median(delays):.1f} ms after the last chunk, worst {max(delays):.1f}")
     for k in (5, 20):
         with running("qualm-held", folder, replay, k) as gateway:
             await measure(gateway, Workload(5000, 40, stream=True, rate=500), "chat", k, 1)
-            print(
-                f"held memory at K={k}: {(gateway.peak_megabytes() - gateway.idle_mb) * 1e6 / 200_000:.0f} bytes a token"
-            )
+            grown = (gateway.peak_megabytes() - gateway.idle_mb) * 1e6
+            print(f"held memory at K={k}: {grown / (5000 * 40):.0f} bytes a token")
 
 
 async def neighbours(folder: Path, upstream: str) -> None:
@@ -99,7 +96,7 @@ async def score(folder: Path, upstream: str) -> None:
 
 
 async def soak(folder: Path, _: str) -> None:
-    """Ordinary traffic among clients that stall, trickle or vanish, and upstreams that hang, reset, flood or balloon."""
+    """Traffic among clients that stall, trickle or vanish, and upstreams that hang, reset, flood or balloon."""
     frames, balloon = replies("chat", 50, 15, True, 0), gzip.compress(b" " * 50_000_000)
     faults = {
         "hang": [frames[1], 30],
@@ -153,10 +150,8 @@ async def soak(folder: Path, _: str) -> None:
                 while not load.done():
                     with suppress(TimeoutError):
                         await asyncio.wait_for(asyncio.shield(load), 60)
-                    print(
-                        f"soak: {done.total()} requests, {gateway.megabytes():.0f} MB, {gateway.process.num_fds()} descriptors",
-                        flush=True,
-                    )
+                    used = f"{gateway.megabytes():.0f} MB, {gateway.process.num_fds()} descriptors"
+                    print(f"soak: {done.total()} requests, {used}", flush=True)
             await asyncio.sleep(6)
             print(f"soak: at rest {gateway.process.num_fds()} descriptors; {json.dumps(done)}")
 

@@ -15,6 +15,8 @@ from gateway.events import Event, Json
 from gateway.paths import Target
 
 _LONGEST_MODEL = 1024
+_ALL_RANKS = 1 << 30
+"""What vLLM takes a K of -1 to mean."""
 _SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty")
 
 
@@ -45,11 +47,18 @@ class Call(ABC):
         if len(self.model) > _LONGEST_MODEL:
             raise ApiError(400, "invalid_value", f"`model` is longer than {_LONGEST_MODEL} characters.", "model")
         self.stream = bool(self.field("stream", bool))
-        self.asked_k = self._asked_k()
+        asked_k = self._asked_k()
+        self.asked_k = _ALL_RANKS if asked_k and asked_k < 0 else asked_k
         """How many alternatives the client wants to see, or None if it wants no logprobs."""
 
     def field(self, name: str, *kinds: type) -> Any:
-        value = self.body.get(name)
+        value: Any = self.body.get(name)
+        if (
+            type(value) in (int, float)
+            and value == int(value)
+            and (int in kinds or (bool in kinds and value in (0, 1)))
+        ):
+            return int(value)  # as lenient upstreams read `3.0` and `stream: 0`
         if value is not None and type(value) not in kinds:
             kind = {str: "a string", bool: "true or false", int: "an integer", list: "an array"}[kinds[0]]
             raise ApiError(400, "invalid_type", f"`{name}` must be {kind}.", name)
@@ -72,12 +81,16 @@ class Call(ABC):
         return settings | {"logit_bias": True} if self.body.get("logit_bias") else settings
 
     @property
+    def choices(self) -> int:
+        n = self.body.get("n")
+        return n if type(n) is int and n > 0 else 1
+
+    @property
     def is_one_prose_answer(self) -> bool:
         """Whether the reply will be one text alone, the only kind that can be released by sentence."""
         body = self.body
         others = ("tools", "functions", "audio", "echo")
-        single = body.get("n") in (None, 1) and not isinstance(body.get("prompt"), list)
-        return single and self.asked_k is None and not self.wants_json and not any(map(body.get, others))
+        return self.choices == 1 and self.asked_k is None and not self.wants_json and not any(map(body.get, others))
 
     @property
     def wants_json(self) -> bool:
@@ -89,7 +102,7 @@ class Call(ABC):
         return []
 
     def forget_withheld(self, withheld: set[str]) -> None:  # noqa: B027
-        """Takes these references out of the request, or raises if it cannot do without them."""
+        """Takes withheld answers out of the request, or raises if it cannot do without them."""
 
     def check_guardable(self) -> None:  # noqa: B027 - most APIs have no such setting
         """Raises if the request would let its answer out by a way that the gateway does not see."""
@@ -123,25 +136,29 @@ class Reading(ABC):
     """What stands in a reply when logprobs were not asked for."""
 
     def __init__(self, call: Call, k: int, sent_k: int | None) -> None:
-        self.call, self.k, self.altered = call, k, sent_k is not None
+        self.call, self.k, self.altered = call, min(k, sent_k or k), sent_k is not None
         self.drafts: dict[int, Draft] = {}
         self.last: dict[int, Event] = {}
         """The event that finished each choice, or until then its latest."""
         self.finished = 0
         self.done = False
-        """The event that closes the stream has come."""
+        """The event that closes the reply has come."""
         self.damaged = False
         self.failure: Any = None
         """The error that the upstream reported inside a 200 reply, in place of an answer's end."""
         self.usage: Json | None = None
         self.item_id: str | None = None
-        """The upstream's id for a text that was withheld after that id had gone out."""
+        """The upstream's id for a text that may go out by sentence."""
         self.identity: Json = {}
         """Holds the upstream's `id` and `model`, once known."""
 
     @property
     def complete(self) -> bool:
-        return bool(self.drafts) and not self.failure and (self.done or self.finished == len(self.drafts))
+        return bool(self.drafts) and not self.failure and (self.done or self.finished >= self._expected)
+
+    @property
+    def _expected(self) -> int:
+        return max(len(self.drafts), self.call.choices)
 
     def as_asked(self, logprobs: Raw) -> bytes:
         asked_k = self.call.asked_k

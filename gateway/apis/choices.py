@@ -22,6 +22,7 @@ class ChoicesReading(Reading):
     no_logprobs = b"null"
     no_content: ClassVar[Json]
     """What a streamed piece of a choice holds when it adds nothing."""
+    _looked_up: tuple[Event | None, dict[int, Json]] = None, {}
 
     def read(self, event: Event) -> None:
         try:
@@ -36,19 +37,19 @@ class ChoicesReading(Reading):
             self.failure = reply.error
         if reply.usage and type(reply.usage) is dict:
             self.usage = reply.usage
-        logprobs = []
+        logprobs, is_piece = [], bool(event.head)
         for position, choice in enumerate(reply.choices or ()):
             index = position if choice.index is None else choice.index
-            draft = self.drafts.get(index) or self._new_draft(index)
+            draft = self.drafts.get(index) or self._open(index, reply)
             if not draft.finish_reason:
                 self.last[index] = event
-                if not event.head:
-                    choice.finish_reason = choice.finish_reason or "stop"
                 if choice.finish_reason:
                     self.finished += 1
-            choice.feed(draft)
+            choice.feed(draft, is_piece)
             if choice.logprobs:
                 logprobs.append(choice.logprobs)
+        if not is_piece:
+            self.done, self.damaged = True, len(self.drafts) < len(reply.choices or ())  # two choices share an index
         if logprobs and self.altered:
             event.rewrite_logprobs(logprobs, self.as_asked)
 
@@ -57,7 +58,6 @@ class ChoicesReading(Reading):
 
     def annotate(self, index: int, note: Uncertainty) -> None:
         self._last_choice(index)["uncertainty"] = note
-        self.identity = self.last[index].edit()
 
     def withhold(self, events: list[Event], notices: Mapping[int, Notice | None], sent: str = "") -> list[Event]:
         kept = []
@@ -102,12 +102,16 @@ class ChoicesReading(Reading):
     def error_event(self, error: ApiError, sent: int) -> Event:
         return new_event({"error": error.detail})
 
-    def _new_draft(self, index: int) -> Draft:
+    def _open(self, index: int, reply: Reply) -> Draft:
+        self.identity = {"id": reply.id, "model": reply.model}
         self.drafts[index] = Draft(self.k)
         return self.drafts[index]
 
     def _last_choice(self, index: int) -> Json:
-        return dict(_indexed(self.last[index].edit()))[index]
+        event = self.last[index]
+        if self._looked_up[0] is not event:  # one body can hold thousands of choices
+            self._looked_up = event, dict(_indexed(event.edit()))
+        return self._looked_up[1][index]
 
     @abstractmethod
     def _stand_in(self, index: int, choice: Json, event: Event, notice: Notice, sent: str) -> Json | None:

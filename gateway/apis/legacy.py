@@ -4,6 +4,7 @@ from typing import Any
 
 from detectors.answer import Messages
 from detectors.draft import Draft
+from detectors.replies import Reply
 from gateway.apis.base import Call, Notice, Reading
 from gateway.apis.choices import ChoicesReading
 from gateway.events import Event, Json
@@ -12,11 +13,19 @@ from gateway.events import Event, Json
 class LegacyCall(Call):
     api = "completions"
 
+    @property
+    def choices(self) -> int:
+        return super().choices * len(self._prompts)
+
+    @property
+    def _prompts(self) -> list[Any]:
+        """Each is a string or a list of token ids."""
+        prompt = self.body.get("prompt")
+        return prompt if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else [prompt]
+
     def prompt(self, index: int) -> Any:
-        """A list of prompts gives `n` choices for each in turn. A prompt may be token ids."""
-        prompt, n = self.body.get("prompt"), self.body.get("n")
-        position = index // n if type(n) is int and n > 0 else index
-        return prompt[position] if isinstance(prompt, list) and 0 <= position < len(prompt) else prompt
+        """Each prompt gets its `n` choices in turn."""
+        return self._prompts[index // super().choices % len(self._prompts)]
 
     def messages(self, index: int = 0) -> Messages:
         prompt = self.prompt(index)
@@ -40,8 +49,8 @@ class LegacyReading(ChoicesReading):
     def is_prose(self, event: Event) -> bool:
         return True
 
-    def _new_draft(self, index: int) -> Draft:
-        draft = super()._new_draft(index)
+    def _open(self, index: int, reply: Reply) -> Draft:
+        draft = super()._open(index, reply)
         if self.call.body.get("echo"):
             prompt = self.call.prompt(index)
             if isinstance(prompt, str):

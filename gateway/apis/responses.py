@@ -11,7 +11,7 @@ from detectors.answer import Messages
 from detectors.draft import Draft
 from detectors.replies import CLIENT_CALLS, Item, Part, Reply, feed_output
 from gateway.apis.base import Call, Notice, Reading
-from gateway.apis.withheld_response import WITHHELD, replay, withheld_response, without_withheld
+from gateway.apis.withheld_response import WITHHELD, replay, upstream_id, withheld_response, without_withheld
 from gateway.errors import ApiError
 from gateway.events import Event, Json, new_event
 from gateway.paths import Target
@@ -43,7 +43,6 @@ class ResponsesCall(Call):
         super().__init__(raw, target)
         self._history = self.body["input"] if isinstance(self.body.get("input"), list) else []
         self._forget_annotations(self._history)
-        self.forget_withheld(set())
 
     @property
     def wants_json(self) -> bool:
@@ -53,8 +52,11 @@ class ResponsesCall(Call):
 
     @property
     def references(self) -> list[str]:
-        items = [item.get("id") for item in self._history if isinstance(item, dict)]
-        return [name for name in (self.body.get("previous_response_id"), *items) if isinstance(name, str)]
+        names = [
+            self.body.get("previous_response_id"),
+            *(item.get("id") for item in self._history if type(item) is dict),
+        ]
+        return [upstream_id(name) for name in names if isinstance(name, str)]
 
     def forget_withheld(self, withheld: set[str]) -> None:
         previous = self.field("previous_response_id", str) or ""
@@ -85,7 +87,7 @@ class ResponsesCall(Call):
 
     def _asked_k(self) -> int | None:
         top = self.field("top_logprobs", int)
-        return int(top or 0) if top or _INCLUDE in (self.field("include", list) or ()) else None
+        return int(top or 0) if _INCLUDE in (self.field("include", list) or ()) else None
 
     def _logprobs_fields(self, k: int) -> Json:
         include = self.body.get("include") or []
@@ -161,6 +163,7 @@ class ResponsesReading(Reading):
         kind = str(document.get("type"))
         opened = document.get("item") or document.get("part") or {}
         if kind.endswith(".added") and opened.get("type") in ("message", "output_text"):
+            self.item_id = self.item_id or opened.get("id")
             is_empty = not opened.get("content") and not opened.get("text")
             return is_empty and self._opened.setdefault(opened["type"], document) is document
         return kind == _TEXT_DELTA or (kind in _OPENING and not self.identity.get("output"))
@@ -175,8 +178,7 @@ class ResponsesReading(Reading):
         notice = notices[0]
         if notice is None:
             return []
-        self.item_id = self._opened.get("output_text", {}).get("item_id") if sent else None
-        response = withheld_response(self.identity, notice, self.call.wants_json, sent, self.item_id)
+        response = withheld_response(self.identity, notice, self.call.wants_json, sent, self.item_id if sent else None)
         if events[0].head:
             first = next((event.edit() for event in events if event.data.startswith(b"{")), {}) if sent else {}
             numbered = enumerate(replay(response, sent), first.get("sequence_number", 0))

@@ -50,8 +50,13 @@ def without_withheld(history: list[Any], withheld: Set[str]) -> Iterator[Any]:
             yield item
         elif item.keys() - {"id", "type"}:
             yield {key: value for key, value in item.items() if key != "id"}
-        elif name.startswith(f"fc{WITHHELD}"):
-            yield item | {"id": name.partition(WITHHELD)[2]}
+        elif (own := upstream_id(name)) not in withheld and WITHHELD not in own:
+            yield item | {"id": own}
+
+
+def upstream_id(name: str) -> str:
+    """A tool call that went out beside withheld text carries its own id inside the gateway's."""
+    return name.removeprefix(f"fc{WITHHELD}")
 
 
 def replay(response: Json, sent: str) -> Iterator[Json]:

@@ -33,6 +33,8 @@ def sent(upstream, api="chat"):
         (400, {"message": "Requested sample logprobs of 15, which is greater than max allowed: 10", "code": 400}, 10),
         (422, {"error": "Input validation error: `top_n_tokens` must be >= 0 and <= 5. Given: 15"}, 5),
         (400, error("top_logprobs must be between 0 and 8 for grok-3"), 8),
+        (400, error("logprobs: the valid range is [0, 5]"), 5),
+        (400, error("top_logprobs must be in the range 0-6"), 6),
         (400, error("gpt-5.4: logprobs must be less than 4"), 3),
     ],
 )
@@ -52,6 +54,7 @@ async def test_a_named_limit_is_used_and_remembered_for_everyone(start, upstream
         (400, error("Unsupported parameter: 'logprobs' is not supported with o4-mini.", code="unsupported_parameter")),
         (400, [error('Invalid JSON payload received. Unknown name "logprobs": Cannot find field.', code=400)]),
         (422, "nope"),
+        (400, error("1 validation error: top_logprobs is too large")),
     ],
 )
 async def test_a_refusal_falls_back_to_the_clients_own_request_once(gateway, upstream, api, stream, status, reply):

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from yarl import URL
 
-from tests.support.gateway import Reply, eventually
+from tests.support.gateway import Reply, eventually, exported
 from tests.support.replies import INCLUDE, Say, frames, request_for, streamed, sure, unsure
 from tests.support.upstream import mock_upstream
 
@@ -152,7 +152,7 @@ async def test_a_stream_that_overflows_the_buffer_is_blocked_and_cancelled(start
     [
         [b'data: {"text": "Zorbl"}\n\n', b"data: [DONE]\n\n"],
         [b"data: Zorbl\n\n"],
-        [b": Zorbl\n\n", b'data: {"error": {"message": "bad", "failed_generation": "Zorbl"}}\n\n'],
+        [b": Zorbl\n\n", b'data: {"error": {"message": "Zorbl", "failed_generation": "Zorbl"}}\n\n'],
     ],
 )
 async def test_a_stream_that_is_not_understood_is_not_released(start, upstream, api, steps):
@@ -176,6 +176,7 @@ async def test_text_in_an_unreadable_chunk_blocks_an_answer_that_looks_sure(star
         (200, b"<html>Zorbl</html>", 502),
         (307, b"", 502),
         (400, {"error": {"message": "tool_use_failed", "failed_generation": "Zorbl"}}, 400),
+        (500, {"error": {"message": "Failed to parse input at pos 0: Zorbl"}}, 500),
         (429, {"error": {"message": "slow down"}}, 429),
     ],
 )
@@ -265,8 +266,8 @@ class TestEscalation:
         async with mock_upstream() as other:
             other.reply({"error": {"message": "no key"}}, 401)
             gateway = await start(policy=policy(self.RULE), routes=[{"model": "big", "base_url": other.url}])
-            reply = await gateway.ask(api, stream, headers={"Authorization": "Bearer mine"})
-            assert "Authorization" not in other.seen[0].headers
+            reply = await gateway.ask(api, stream, headers={"Authorization": "Bearer mine", "Cookie": "mine"})
+            assert "mine" not in str(other.seen[0].headers)
         assert (reply.status, reply.text(), reply.note["action"]) == (200, MESSAGE, "block")
 
 
@@ -308,6 +309,24 @@ class TestSentences:
         assert reply.text() == text
         assert_withheld(reply)
         assert_numbered(reply)
+
+    async def test_a_sentence_is_not_judged_by_a_later_copy_of_itself(self, start, upstream, api):
+        upstream.say(sure("Fine.\n") + unsure("Zorbl") + sure("\nZorbl"))
+        assert_withheld(await (await start(policy=policy(self.RULE))).ask(api, stream=True))
+
+    async def test_shadow_mode_records_what_sentence_release_would_do(self, start, upstream, tmp_path):
+        upstream.say(sure("Long and sure and fine and well.") + unsure(" Zorbl"))
+        gateway = await start(policy=policy(self.RULE, mode="shadow"))
+        await gateway.ask(stream=True)
+        assert [record["decision"] for record in await exported(tmp_path)] == ["block"]
+
+    async def test_text_that_was_held_when_the_client_left_cannot_be_continued(self, start, upstream):
+        upstream.stream(*script("responses", Say(sure("Fine.") + unsure(" Zorbl")))[:-4], asyncio.Event())
+        gateway = await start(policy=policy(self.RULE))
+        async with gateway.open("responses") as response:
+            await response.content.readuntil(b"Fine")
+        await asyncio.wait_for(upstream.hung_up.wait(), 5)
+        assert (await gateway.ask("responses", previous_response_id="resp_small")).status == 400
 
     @pytest.mark.parametrize("api", ["chat", "responses"])
     async def test_reasoning_is_never_released_ahead_of_the_verdict(self, start, upstream, api):
@@ -380,6 +399,8 @@ class TestSideDoors:
             last = (await gateway.ask("responses", stream)).documents[-1]
             items += last.get("response", last)["output"]
         assert items[0]["id"] == "msg_1"
+        await gateway.ask("responses", input=[{"id": "fc_withheld_" * times + "msg_1"} for times in (1, 2)])
+        assert upstream.seen[-1].body["input"] == []
         await gateway.ask(
             "responses", input=[*({"type": "item_reference", "id": item["id"]} for item in items), *items]
         )

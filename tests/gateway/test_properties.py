@@ -26,7 +26,7 @@ def cut(data, cuts):
 
 
 def split(chunks):
-    splitter = Splitter(1 << 20)
+    splitter = Splitter(1 << 20, 1 << 20)
     return [event.encode() for events in (*map(splitter.feed, chunks), splitter.close()) for event in events]
 
 

@@ -285,3 +285,55 @@ async def test_logprobs_that_are_not_utf8_do_not_break_a_reply_that_needs_trimmi
     body = plain("chat", request_for("chat", logprobs=True, top_logprobs=5), [Say(sure("Hi"))])
     upstream.reply(json.dumps(body).encode().replace(b"Hi'", b"\xff"))
     assert (await gateway.ask(logprobs=True, top_logprobs=2)).text() == "Hi"
+
+
+async def test_a_stream_that_dies_between_two_choices_is_not_complete(gateway, upstream):
+    upstream.stream(*frames("chat", streamed("chat", request_for("chat"), [Say(sure("Hi"))]))[:-1], 0.05, "reset")
+    assert (await gateway.ask(stream=True, n=2)).documents[-1]["error"]["code"] == "upstream_interrupted"
+
+
+async def test_a_chunk_that_finishes_with_an_error_gets_no_score(gateway, upstream):
+    chunks = streamed("chat", request_for("chat", logprobs=True, top_logprobs=5), [Say(sure("Hi"))])
+    upstream.stream(*frames("chat", [*chunks[:-1], chunks[-1] | {"error": {"message": "lost"}}]))
+    reply = await gateway.ask(stream=True)
+    assert (reply.notes, reply.documents[-1]["error"]) == ([], {"message": "lost"})
+
+
+async def test_an_upstream_that_does_not_read_a_large_request_is_504(start):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        gateway = await start(upstream={"base_url": f"http://127.0.0.1:{deaf.getsockname()[1]}", "timeout": 0.2})
+        assert (await gateway.ask(user="x" * 12_000_000)).status == 504
+
+
+async def test_a_preflight_borrows_no_key(start, upstream):
+    gateway = await start(
+        upstream={"base_url": f"{upstream.url}?key=k", "api_key": "k"}, auth={"client_keys": {"a": "b"}}
+    )
+    upstream.reply(b"")
+    await gateway.request("OPTIONS", CHAT)
+    assert (upstream.seen[0].path, upstream.seen[0].headers.get("Authorization")) == (CHAT, None)
+
+
+async def test_what_lenient_upstreams_accept_passes(gateway, upstream):
+    body = json.dumps(request_for("chat", logprobs=True, top_logprobs=3.0) | {"stream": 0}).encode("utf-8-sig")
+    (choice,) = (await gateway.request("POST", CHAT, data=body)).json["choices"]
+    assert len(choice["logprobs"]["content"][0]["top_logprobs"]) == 3
+    await gateway.ask(logprobs=True, top_logprobs=-1)
+    assert upstream.seen[1].body["top_logprobs"] == -1
+
+
+async def test_top_logprobs_without_include_asks_for_none(gateway, stream):
+    reply = await gateway.ask("responses", stream, top_logprobs=5)
+    assert (reply.note["status"], b'"logprob"' in reply.raw) == ("scored", False)
+
+
+async def test_odd_values_in_a_reply_cost_nothing(gateway, upstream):
+    body = json.dumps(plain("chat", request_for("chat", logprobs=True, top_logprobs=5), [Say(sure("Hi"))]))
+    upstream.reply(body.replace('"odd": 0', '"odd": -1e999').replace('"stop"', '{"type": "stop"}').encode())
+    assert (await gateway.ask()).note["status"] == "scored"
+
+
+async def test_choices_that_share_an_index_are_not_scored_as_one(gateway, upstream):
+    body = plain("chat", request_for("chat", logprobs=True, top_logprobs=5), [Say(sure("Hi"))])
+    upstream.reply(body | {"choices": body["choices"] * 2})
+    assert (await gateway.ask()).note["reason"] == "malformed_reply"

@@ -157,3 +157,22 @@ def test_several_tool_calls_are_read_as_an_array():
 def test_something_else_than_a_reply_is_refused(completion):
     with pytest.raises(InputError, match="completion"):
         read_answers(completion)
+
+
+def test_reasoning_whose_opening_tag_was_in_the_template_is_left_out():
+    assert spelt(read([entry(token) for token in ("Hmm", "</think>", "\n\n", "Oslo")])) == ["Oslo"]
+
+
+def test_a_floor_among_zeros_is_still_false_certainty():
+    assert read([entry("a", 0, [0, -9999]), entry("b", -9999, [0, -9999])]).reason == "degenerate_logprobs"
+
+
+def test_a_draft_models_zeros_do_not_dilute_the_score():
+    answer = read([entry("a"), entry("b", 0.0, []), entry("c")])
+    assert (spelt(answer), answer.logprobs.scores()["epr"]) == (["a", "c"], pytest.approx(1))
+    assert read([entry("a"), entry("b", 0.0, []), entry("c", 0.0, [])]).reason == "degenerate_logprobs"
+
+
+def test_an_empty_delta_does_not_hide_the_message():
+    choice = {"message": {"content": "a"}, "delta": {"content": ""}, "logprobs": {"content": [entry("a")]}}
+    assert read_answers({"choices": [choice]})[0].reason is None

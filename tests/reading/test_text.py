@@ -69,6 +69,8 @@ def test_json_that_was_cut_off_keeps_its_values():
     assert find_values('{"a": 12, "b": "unfini') == {"/a": (6, 8), "/b": (16, 22)}
 
 
-@pytest.mark.parametrize("text", ["[1] says so", "[citation needed]", "{x}", "Paris", '"Paris"', "[" * 5000 + "1"])
+@pytest.mark.parametrize(
+    "text", ["[1] says so", "[citation needed]", "{x}", "Paris", '{"a": 1, "a": 2}', '"Paris"', "[" * 5000 + "1"]
+)
 def test_prose_is_not_json(text):
     assert find_values(text) == {}

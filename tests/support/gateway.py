@@ -136,3 +136,10 @@ async def eventually(check, seconds=20):
             if result := await result if asyncio.iscoroutine(result) else result:
                 return result
             await asyncio.sleep(0.02)
+
+
+async def exported(folder):
+    """The audit records of the gateway whose config is in this folder."""
+    command = [sys.executable, "-m", "gateway", "audit", "export", "--config", str(folder / "config.yaml")]
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    return list(map(json.loads, (await process.communicate())[0].splitlines()))
