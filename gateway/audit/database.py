@@ -115,7 +115,9 @@ def locked(connection: Connection) -> Iterator[None]:
     """A transaction that runs beside no other `locked` one, on any machine."""
     with transaction(connection):
         if connection.dialect.name == "postgresql":
-            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})")
+            # The server takes the lock back from a holder that has frozen or vanished.
+            patience = "set_config('idle_in_transaction_session_timeout', '30s', true)"
+            connection.exec_driver_sql(f"SELECT {patience}, pg_advisory_xact_lock({_ADVISORY_LOCK})")
         yield
 
 
@@ -161,7 +163,8 @@ def read_blobs(connection: Connection, query: Select[Any]) -> Sequence[Sequence[
 def _version(connection: Connection) -> str | None:
     if not inspect(connection).has_table(schema.version.name):
         return None
-    return connection.scalar(select(schema.version.c.version_num))
+    found: str | None = connection.scalar(select(schema.version.c.version_num))
+    return found
 
 
 def _parse(text: str) -> URL:

@@ -39,7 +39,7 @@ def whole(stored: Stored) -> dict[str, Any]:
 
 
 def details(stored: Stored) -> str:
-    row = to_row(stored) | {"time": iso_time(stored.record["time"])}
+    row: dict[str, Any] = to_row(stored) | {"time": iso_time(stored.record["time"])}
     for name in ("version", "group", "label"):
         row.pop(name, None)
     texts = {name: row.pop(name) for name in ("messages", "context", "response") if name in row}

@@ -42,6 +42,12 @@ class Selection:
     count: int = 0
     unusable: int = 0
 
+    def __post_init__(self) -> None:
+        if self.at_random and self.wanted.depends_on_score:
+            raise InputError(
+                "a sample filtered by score, action or decision is not random; drop that filter or --sampled"
+            )
+
     def records(self, connection: Connection) -> Iterator[Stored]:
         conditions = self.wanted.conditions()
         if self.labelled:
@@ -49,6 +55,8 @@ class Selection:
         else:
             found = stream(connection, *conditions, attach=("text", "evidence") if self.evidence else ("text",))
         for stored in found:
+            if stored.record["label"] and self.wanted.depends_on_score:  # what is left of the sample is not random
+                stored.record["label"]["sampled_at_random"] = False
             is_answer = stored.evidence or (stored.text and stored.record["outcome"] == "answered")
             if self.labelled and not is_answer:
                 self.unusable += 1

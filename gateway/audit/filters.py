@@ -41,6 +41,10 @@ class Filter:
     def words(self) -> dict[str, str]:
         return {name: clean(word) for name in WORDS if (word := getattr(self, name)) is not None}
 
+    @property
+    def depends_on_score(self) -> bool:
+        return any(each is not None for each in (self.above, self.below, self.action, self.decision))
+
     def conditions(self) -> list[ColumnElement[bool]]:
         found = [records.c[name] == word for name, word in self.words.items()]
         if self.since is not None:

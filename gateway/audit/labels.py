@@ -161,7 +161,9 @@ def _unanswered(kind: str) -> ColumnElement[bool]:
 def _due(connection: Connection, model: str, author: str) -> int | None:
     query = select(events.c.position).join_from(events, records, _ON_RECORD)
     own = (events.c.author == clean(author), records.c.model == clean(model))
-    return connection.scalar(query.where(_unanswered("draw"), ~has_event(events.c.position, "skip"), *own).limit(1))
+    due = query.where(_unanswered("draw"), ~has_event(events.c.position, "skip"), *own)
+    position: int | None = connection.scalar(due.limit(1))
+    return position
 
 
 def _pick(connection: Connection, wanted: Filter) -> int | None:

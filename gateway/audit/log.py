@@ -26,6 +26,8 @@ from gateway.errors import ApiError
 BACKLOG_BYTES = 128 << 20
 GROUP_RECORDS = 512
 GATHER_SECONDS = 0.002
+GATHER_ROUNDS = 5
+PACK_CALLS = 16
 CHECK_SECONDS = 0.5
 
 P = ParamSpec("P")
@@ -36,9 +38,9 @@ T = TypeVar("T")
 class _Call:
     """The records of one `append` or `submit`, which commit together."""
 
-    entries: list[Entry]
     deadline: float
-    waiter: asyncio.Future[None] | None
+    entries: Sequence[Entry] = ()
+    waiter: asyncio.Future[None] | None = None
     refused: bool = False
 
 
@@ -53,13 +55,14 @@ class AuditLog:
         self._database = Database(config)
         self._writer = Writer(self._database, self.chain)
         self._calls: deque[_Call] = deque()
+        self._unpacked: list[tuple[_Call, Sequence[Record]]] = []
         self._bytes = 0
         self._undelivered: list[str] = []
         self._jobs: SimpleQueue[tuple[int, list[Entry], list[str]] | None] = SimpleQueue()
         self._busy = False
         self._expected = 1
         self._gathering: asyncio.Handle | None = None
-        self._last_commit = 0.0
+        self._last_commit = self._job_deadline = 0.0
         self._housekeeper = Housekeeper(self._database, self.chain, config)
         self._readers = ThreadPoolExecutor(4, "audit-read")
         self._thread = threading.Thread(target=self._write_forever, name="audit-write", daemon=True)
@@ -124,6 +127,7 @@ class AuditLog:
         """Which of these upstream ids, of responses or of items, name an answer that was withheld."""
         if not ids or not self.config.enabled:
             return set()
+        self._pack()
         found = {name for call in self._calls for entry in call.entries for name in entry.withheld_ids}
         found |= await self.run(withheld_among, ids)
         return {name for name in ids if clean(name) in found}
@@ -147,34 +151,49 @@ class AuditLog:
         if self._bytes > BACKLOG_BYTES:
             self._lose(len(records))
             return None
-        entries = [make_entry(record, self.config.store_text) for record in records]
-        call = _Call(entries, self._loop.time() + self.config.commit_timeout, None)
+        call = _Call(self._loop.time() + self.config.commit_timeout)
         self._calls.append(call)
-        self.backlog += len(entries)
-        for entry in entries:
-            self._bytes += entry.size
+        self._unpacked.append((call, records))
+        self.backlog += len(records)
+        if not self.ready or len(self._unpacked) >= PACK_CALLS:
+            self._pack()
         if self.ready and not self._busy:
             self._gather()
         return call
+
+    def _pack(self) -> None:
+        """Several records in a row cost half as much each, because the code stays in the processor's caches."""
+        for call, records in self._unpacked:
+            call.entries = [make_entry(record, self.config.store_text) for record in records]
+            self._bytes += sum(entry.size for entry in call.entries)
+        self._unpacked.clear()
 
     def _gather(self) -> None:
         """A commit costs far more than a record, so wait briefly for as many callers as the last one saw."""
         if len(self._calls) >= self._expected:
             self._dispatch()
         elif not self._gathering:
-            self._gathering = self._loop.call_later(GATHER_SECONDS, self._dispatch)
+            self._keep_gathering(0, GATHER_ROUNDS)
+
+    def _keep_gathering(self, seen: int, rounds: int) -> None:
+        """Only for as long as callers keep coming."""
+        if rounds and len(self._calls) > seen:
+            self._gathering = self._loop.call_later(GATHER_SECONDS, self._keep_gathering, len(self._calls), rounds - 1)
+        else:
+            self._dispatch()
 
     def _dispatch(self) -> None:
         if self._gathering:
             self._gathering.cancel()
             self._gathering = None
+        self._pack()
         count, entries = 0, list[Entry]()
         for call in self._calls:
             count += 1
             entries += call.entries
             if len(entries) >= GROUP_RECORDS:
                 break
-        self._busy = True
+        self._busy, self._job_deadline = True, self._loop.time() + self.config.commit_timeout
         self._jobs.put((count, entries, self._undelivered[:GROUP_RECORDS]))
 
     def _write_forever(self) -> None:
@@ -206,8 +225,7 @@ class AuditLog:
         for _ in range(count):
             call = self._calls.popleft()
             self.backlog -= len(call.entries)
-            for entry in call.entries:
-                self._bytes -= entry.size
+            self._bytes -= sum(entry.size for entry in call.entries)
             if call.refused:
                 self._undelivered += [entry.id for entry in call.entries]
             elif call.waiter and not call.waiter.done():
@@ -222,7 +240,7 @@ class AuditLog:
         if not self._busy:
             if not self.ready or now - self._last_commit > CHECK_SECONDS:
                 self._dispatch()
-        elif any(call.deadline < now and call.waiter for call in self._calls):
+        elif self._job_deadline < now or any(call.waiter and call.deadline < now for call in self._calls):
             self._fail(f"no commit within {self.config.commit_timeout:g} s")
 
     def _fail(self, reason: str) -> None:

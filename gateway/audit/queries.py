@@ -1,7 +1,7 @@
 """Reads records back, each as the JSON object that `qualm audit export` prints."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -16,7 +16,7 @@ from gateway.audit.events import ABOUT_A_RECORD
 from gateway.audit.filters import Filter
 from gateway.audit.schema import WITHHELD_IDS, events, evidence, records, texts, writer_and_sequence
 
-Attach = Collection[Literal["text", "evidence"]]
+Attach = tuple[Literal["text", "evidence"], ...]
 
 FORMAT_VERSION = 1
 _BATCH = 500

@@ -91,7 +91,7 @@ def _next_step(connection: Connection, first: int, last: int, before: float) -> 
     ]
     query = select(records.c.position, records.c.time, sizes[0].label("evidence"), sizes[1].label("text"))
     query = query.where(records.c.position.between(first, last)).order_by(records.c.position)
-    rows: list[Row[Any]] = []
+    rows: list[Any] = []
     size = 0
     for row in connection.execute(query.limit(_RECORDS_A_STEP)).all():
         if row[1] >= before:

@@ -139,6 +139,8 @@ class _Walk:
         writer.reached = max(writer.reached, row.position)
         if row.kind == "prune":
             writer.cut = row.position, bytes.fromhex(from_json(row.body)["hash"])
+            if writer.hashes.get(row.position, writer.cut[1]) != writer.cut[1]:
+                raise _at(row.position, None, "changed", "or an earlier one was changed before it was pruned")
         elif row.kind == "stop":
             writer.stopped, writer.hashes[row.position] = row.position, bytes.fromhex(from_json(row.body)["hash"])
         self._report.erased += row.kind == "erase"
@@ -185,7 +187,7 @@ class _Walk:
                 raise _at(max(first, block << BLOCK_BITS), None, "catalog", message)
 
     def _check_records(
-        self, writer: _Writer, rows: Sequence[Row[Any]], position: int, previous: bytes, name: str | None
+        self, writer: _Writer, rows: Sequence[Sequence[Any]], position: int, previous: bytes, name: str | None
     ) -> None:
         link, last = writer.chain.link, writer.stopped or end_of(writer.origin)
         for row in rows:

@@ -93,3 +93,14 @@ def test_the_sample_can_be_labelled_from_the_command_line(sqlite, audit):
     rows = [json.loads(line) for line in audit(plain, "export", "--labelled").stdout.splitlines()]
     assert {row["id"]: row["sampled_at_random"] for row in rows} == {name: name == drawn for name in ids}
     assert json.loads(audit(plain, "export", "--sampled").stdout)["id"] == drawn
+
+
+def test_a_sample_filtered_by_score_no_longer_counts_as_random(sqlite, audit):
+    (name,) = write(sqlite, [record(risk=0.2)])
+    audit(sqlite, "sample", "--model", "small")
+    audit(sqlite, "label", name, "correct")
+    for narrowing in (("--below", 0.5), ("--action", "allow")):
+        assert json.loads(audit(sqlite, "export", "--labelled", *narrowing).stdout)["sampled_at_random"] is False
+        with pytest.raises(InputError, match="not random"):
+            audit(sqlite, "export", "--sampled", *narrowing)
+    assert json.loads(audit(sqlite, "export", "--sampled", "--since", "1d").stdout)["sampled_at_random"] is True
