@@ -51,7 +51,10 @@ async def test_words_are_shaded_while_the_answer_streams(site, page):
     await ask(page, until=".word:text-is('Zorblatt')")
     assert await doubtful(page) == ["Zorblatt"]
     await expect(page.locator(".scores")).to_contain_text("Tokens4")
+    await page.locator(".word", has_text="was").hover()
+    await expect(page.get_by_role("tooltip")).not_to_contain_text("risk")
     go_on.set()
+    await expect(page.get_by_role("tooltip")).to_contain_text("risk")
     await page.get_by_text("Open in Review").wait_for()
     (stored,) = (await site.admin("records"))["records"]
     await expect(page.locator(".figure")).to_have_text(f"{stored['risk']:.0%}")

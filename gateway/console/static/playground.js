@@ -99,7 +99,7 @@ class Playground {
     if (!isWithheld) text.finish(note);
     const remark = isWithheld ? "The policy withheld the answer. This is what a client gets." : ENDINGS[finishReason];
     const open = h("a", { href: link("review", { id: note.id }) }, "Open in Review");
-    this.#answer.append(h("p.footnote", h("span", remark), open));
+    this.#answer.append(h("p.footnote", open, remark && h("span", remark)));
     fill(this.#verdict, verdict(note, this.session));
     fill(this.#announcement, "The answer is complete.");
     if (this.session.shadow) {

@@ -74,6 +74,7 @@ export class ShadedText {
   #shadeBy(measure) {
     this.#measure = measure;
     for (const piece of this.#pieces) this.#shade(piece);
+    this.#describe(this.#described);
     if (!measure) return;
     const sample = (level) => {
       const cut = (level * this.#doubtful[measure]) / 2;
@@ -105,7 +106,7 @@ export class ShadedText {
   }
 
   #describe(node) {
-    const word = node && this.#byElement.get(node);
+    const word = node?.isConnected ? this.#byElement.get(node) : null;
     this.#described?.removeAttribute("aria-describedby");
     this.#described = word?.node;
     this.#popover.hidden = !word || !(this.#measures.length || this.#weighed.length);
@@ -119,8 +120,8 @@ export class ShadedText {
   #place(node) {
     const [word, frame, box] = [node, this.element, this.#popover].map((each) => each.getBoundingClientRect());
     const flips = word.bottom + box.height + 16 > innerHeight && word.top - box.height > 72;
-    const left = Math.min(word.left - 14, document.documentElement.clientWidth - box.width - 12);
-    this.#popover.style.left = `${Math.max(left, 12) - frame.left}px`;
+    const left = Math.min(word.left - 12 - frame.left, frame.width - box.width + 8);
+    this.#popover.style.left = `${Math.max(left, -8)}px`;
     this.#popover.style.top = `${(flips ? word.top - box.height - 8 : word.bottom + 8) - frame.top}px`;
   }
 

@@ -131,7 +131,7 @@ function rule({ score, stops, detector }, at, model) {
     "section",
     h("span.caption", "As a rule"),
     snippet(lines.filter(Boolean).join("\n")),
-    h("p", prose("It goes under `policy.rules`. This is an estimate; `qualm threshold` certifies one.")),
+    h("p", prose("Add it to `policy.rules`. For a certified one, run `qualm threshold`.")),
   );
 }
 
