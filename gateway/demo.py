@@ -1,5 +1,6 @@
 """`qualm demo`: a gateway, two questions through the official client, and what to try next."""
 
+import asyncio
 import json
 import secrets
 import shlex
@@ -49,8 +50,10 @@ async def run_demo(place: Whereabouts, port: int | None, device: str) -> None:
         config = replace(config, upstream=replace(upstream, api_key=None), audit=audit, drain_timeout=2)
         url = await stack.enter_async_context(serving(config))
         await _show_answers(url, upstream, place.model, settings)
+        stopped = asyncio.create_task(until_stopped())
+        await asyncio.sleep(0)  # it must be listening for Ctrl-C before the text below offers that
         print(_next_steps(url, place, admin_key, needs_key=bool(upstream.api_key)), flush=True)
-        await until_stopped()
+        await stopped
 
 
 def _address(port: int | None, upstream: Upstream | None) -> str:
