@@ -185,6 +185,7 @@ def _sqlite(path: Path, timeout: float) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(driver: sqlite3.Connection, _: object) -> None:
+        driver.execute("PRAGMA page_size = 8192")  # for a new file; measured as the cheapest for our rows
         deadline = time.monotonic() + timeout
         while True:
             try:

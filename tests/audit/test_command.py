@@ -6,11 +6,16 @@ import json
 import time
 
 import pytest
+from msgspec.structs import replace
+from typer.testing import CliRunner
 
 from detectors.errors import InputError
-from gateway.audit import export
+from gateway.audit import export, labels
+from gateway.audit.chain import Chain
 from gateway.audit.moments import parse_moment
-from tests.audit.samples import answer, record, write
+from gateway.audit.record import Record, new_id
+from gateway.cli.main import build_app
+from tests.audit.samples import answer, connected, record, write
 
 MARCH = 1772323200.0
 
@@ -111,3 +116,24 @@ def test_mistakes_are_named(sqlite, audit, tmp_path):
 def test_times():
     assert parse_moment("2026-03-01") == parse_moment("2026-03-01 01:00+01:00") == parse_moment("1772323200") == MARCH
     assert parse_moment("1.5D") == pytest.approx(time.time() - 36 * 3600, abs=5)
+
+
+def test_threshold_reads_plain_exports_and_certifies_from_the_random_sample(sqlite, audit, tmp_path):
+    config, rows = replace(sqlite, store_text="none"), tmp_path / "rows.jsonl"
+    failed = Record(id=new_id(), time=1.0, client="bot", api="chat", model="", outcome="refused")
+    write(config, [failed, *(record(answer(doubt=number / 200)) for number in range(1, 81))])
+
+    def threshold(*arguments):
+        result = CliRunner().invoke(build_app(), ["threshold", str(rows), "--score", "entropy", "--json", *arguments])
+        assert result.exit_code == 0, result.exception
+        return json.loads(result.stdout)
+
+    audit(config, "export", "--out", rows)
+    report = threshold("--block-share", "0.25")
+    assert (report["certified"], report["answers"], report["served"]) == (False, 80, 60)
+    with connected(config) as connection:
+        while drawn := labels.draw(connection, Chain(None), "small", "ada", with_text=False):
+            wrong = drawn.record["uncertainty"]["scores"]["entropy"] > 1.6
+            labels.add_label(connection, Chain(None), drawn.record["id"], wrong, "ada", by_admin=True)
+    audit(config, "export", "--sampled", "--out", rows)
+    assert threshold("--max-error", "0.3")["certified"]

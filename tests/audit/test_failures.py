@@ -7,6 +7,7 @@ import subprocess
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 
 import aiohttp
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -81,6 +82,16 @@ async def test_kill_9_under_load(url, upstream, tmp_path):
         client.process.kill()
         await client.process.wait()
     assert assert_all_logged(url, received).open_writers == 1
+
+
+async def test_workers_share_one_sqlite_file_and_outlive_each_other(upstream, tmp_path):
+    async with gateway_process(write_config(tmp_path, upstream.url), "--workers", "2") as client:
+        async with traffic(client) as (received, refused):
+            await grows(received)
+            psutil.Process(client.process.pid).children()[0].kill()
+            await grows(received)
+        assert refused == []
+    assert_all_logged(f"sqlite:///{tmp_path}/audit.db", received)
 
 
 async def test_two_gateways_ride_out_a_crash_of_their_postgresql(postgres, upstream, tmp_path):
