@@ -10,6 +10,7 @@ import msgspec
 import structlog
 from msgspec.structs import asdict, replace
 
+from detectors.annotation import Uncertainty
 from detectors.answer import Answer
 from detectors.evidence import pack_evidence
 from gateway.audit.chain import digest
@@ -44,7 +45,11 @@ def make_entry(record: Record, store_text: str) -> Entry:
         return _entry(record, store_text)
     except Exception as error:  # whatever is odd about the answer, the fact that it was given must be kept
         structlog.get_logger().error("audit_record_reduced", id=record.id, error=type(error).__name__)
-        return _entry(replace(record, answer=None, usage=None, sampling={}), store_text)
+    note = record.uncertainty
+    scores, risks = ({name: float(value) for name, value in each.items()} for each in (note.scores, note.risks))
+    bare = Uncertainty(note.id, note.status, note.reason, _number(note.risk), note.detector, risks, scores)
+    bare.action, bare.rule = note.action, note.rule
+    return _entry(replace(record, uncertainty=bare, answer=None, usage=None, sampling={}), store_text)
 
 
 def to_json(value: Any) -> bytes:

@@ -7,6 +7,7 @@ import stat
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -76,6 +77,7 @@ async def test_odd_records_are_kept_and_spoil_no_others(config, monkeypatch):
         record(answer(question="long " * 10_000)),
         record(nested),
         record(unknown_type),
+        record(risk=np.float32(0.5), action="flag"),
     ]
     async with running(config) as log:
         await asyncio.gather(*(log.append([each]) for each in records))
@@ -88,6 +90,7 @@ async def test_odd_records_are_kept_and_spoil_no_others(config, monkeypatch):
     assert len(found[1].record["model"]) == entry.LONGEST_NAME
     assert found[2].record["usage"] == {"total_tokens": 3}
     assert (found[4].text["messages"], found[4].text["response"]) == (None, "Paris is the capital")
+    assert {"risk": 0.5, "action": "flag"}.items() <= found[7].record["uncertainty"].items()
     for each in found:
         json.loads(entry.to_json(each.record), parse_constant=pytest.fail)
 
