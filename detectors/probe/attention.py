@@ -47,6 +47,7 @@ class Segment:
             is_answer = np.arange(self.end) >= len(context)
             upcoming = np.append(ids, -1)[self.begin + 1 : self.end + 1]
             self.regions = torch.from_numpy(np.stack([is_context, is_answer], axis=1)).to(like)
+            self.context = self.regions[:, 0].contiguous()
             self.copies = torch.from_numpy((upcoming[:, None] == ids[: self.end]) & is_context).to(like)
         self._masks: dict[int | None, Tensor] = {}
 
@@ -121,13 +122,13 @@ def _by_rows(segment: Segment, query: Tensor, keys: Tensor, values: Tensor, styl
         outputs.append(torch.bmm(weights.view(len(keys), -1, segment.end), values).view(heads, -1, width))
         if segment.wanted:
             copied = (weights * segment.copies[rows]).sum(-1, keepdim=True)
-            peak = (weights * segment.regions[:, 0]).amax(-1, keepdim=True)
+            peak = (weights * segment.context).amax(-1, keepdim=True)
             features.append(torch.cat([weights @ segment.regions, copied, peak], dim=-1))
     if segment.wanted:
         segment.attention.append(torch.cat(features, dim=1))
         flat = values.transpose(0, 1).flatten(1)
         flat = normalize(flat - flat[1 : len(segment.owner.sheet.context)].mean(0), dim=-1)
-        segment.match.append(((flat[segment.begin :] @ flat.T) * segment.regions[:, 0]).amax(-1))
+        segment.match.append(((flat[segment.begin :] @ flat.T) * segment.context).amax(-1))
     return torch.cat(outputs, dim=1)
 
 

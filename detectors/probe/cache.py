@@ -15,7 +15,7 @@ import safetensors.numpy
 from detectors.errors import InputError
 from detectors.probe.prompt import Case
 from detectors.probe.reading import FEATURES_VERSION, Reading
-from detectors.probe.source import Source
+from detectors.probe.source import Source, open_reader
 
 if TYPE_CHECKING:
     from detectors.probe.reader import Reader
@@ -75,9 +75,7 @@ class Cache:
             raise InputError(f"cannot write to {self.folder}: {error.strerror}; set QUALM_CACHE_DIR") from None
 
     def _read(self, cases: Sequence[Case]) -> Iterator[Reading]:
-        from detectors.probe.reader import shared_reader
-
-        self._reader = self._reader or shared_reader(self._source, self._device)
+        self._reader = self._reader or open_reader(self._source, self._device)
         try:
             for case, reading in zip(cases, self._reader.read(cases), strict=True):
                 self.store(case, reading)

@@ -20,7 +20,7 @@ from detectors.probe.cache import Cache, caching_on
 from detectors.probe.pooled_head import PooledHead
 from detectors.probe.prompt import MOST_PROMPT, Case, Prompt, case_of
 from detectors.probe.reading import FEATURES_VERSION, Opinion, Reading
-from detectors.probe.source import Source, require
+from detectors.probe.source import Source, open_reader
 from detectors.probe.token_head import TokenHead
 from detectors.text import Span, sentence_starts, whole_words
 
@@ -63,11 +63,9 @@ class ProbeDetector:
         return self.finding(answer, case, self.head.judge(case, reading))
 
     def open_reader(self, device: str) -> "Reader":
-        require("torch", "transformers")
-        from detectors.probe.reader import shared_reader
-
+        reader = open_reader(self.source, device)
         self.head.warm()
-        return shared_reader(self.source, device)
+        return reader
 
     def refusal(self, answer: Answer, case: Case) -> str | None:
         """Why the answer is not worth reading."""

@@ -32,6 +32,9 @@ REDUCTIONS = ("pca", "umap")
 CLASSIFIERS = ("logistic", "catboost", "tabpfn")
 _ALIASES = {"logreg": "logistic", "logistic-regression": "logistic", "tabpfnv2": "tabpfn"}
 _DEPTH = 4
+_PENALTY = 50.0
+_HEAD_START = 0.02
+"""Of the first candidate, in ROC-AUC. With a few hundred labels, a smaller lead is mostly luck."""
 
 
 def fit(job: Job) -> Fit:
@@ -45,11 +48,13 @@ def fit(job: Job) -> Fit:
     for pooling, reduction, (train, test) in product(poolings, reductions, job.folds):
         reducer, reduced = _fit_reduction(reduction, tables[pooling][train])
         for classifier in classifiers:
-            head = PooledHead({"classifier": classifier}, _fit_classifier(classifier, reduced, job, train))
+            head = PooledHead({"classifier": classifier}, _fit_classifier(classifier, reduced, job.labels[train]))
             logits[pooling, reduction, classifier][test] = head.logits(reduce(reducer, tables[pooling][test]))
 
     def best(rows: Indexes) -> tuple[str, str, str]:
-        return max(logits, key=lambda each: roc_auc(job.labels[rows], logits[each][rows]))
+        merits = [roc_auc(job.labels[rows], values[rows]) for values in logits.values()]
+        merits[0] += _HEAD_START
+        return list(logits)[np.argmax(merits)]
 
     held_out = np.empty(len(everyone))
     for train, test in job.folds:  # a fold's rows have no say in the choice that scores them
@@ -58,7 +63,7 @@ def fit(job: Job) -> Fit:
     reducer, reduced = _fit_reduction(reduction, tables[pooling])
     tried = {",".join(each): round(roc_auc(job.labels, values), 3) for each, values in logits.items()}
     settings = {"pooling": pooling, "reduction": reduction, "classifier": classifier, "tried": tried}
-    return corpus.fit(held_out, settings, reducer | _fit_classifier(classifier, reduced, job, everyone))
+    return corpus.fit(held_out, settings, reducer | _fit_classifier(classifier, reduced, job.labels))
 
 
 def _choices(flag: str) -> tuple[list[str], list[str], list[str]]:
@@ -93,13 +98,13 @@ def _fit_reduction(name: str, table: Singles) -> tuple[Arrays, Singles]:
     return tensors, place(tensors, standard, skip=1)
 
 
-def _fit_classifier(name: str, reduced: Singles, job: Job, rows: Indexes) -> Arrays:
-    labels = job.labels[rows]
+def _fit_classifier(name: str, reduced: Singles, labels: Labels) -> Arrays:
     if name == "tabpfn":
         return {"table": reduced, "labels": labels.astype(np.int64)}
     if name == "catboost":
         return trees_of(fit_catboost(reduced, labels))
-    line = Regression((100.0, 30.0, 10.0, 1.0)).tune(reduced.astype(np.float64), labels, job.groups[rows])
+    variances = reduced.var(axis=0) + 1e-6  # the minor axes are mostly noise, and must not be scaled up
+    line = Regression((), stiffness=variances.mean() / variances).fit(reduced.astype(np.float64), labels, _PENALTY)
     return {"weights": line.weights, "bias": np.array([line.bias])}
 
 

@@ -17,11 +17,11 @@ Tensors = Mapping[str, NDArray[Any]]
 NEIGHBOURS = 15
 
 POOLINGS: dict[str, Callable[[Reading], Singles]] = {
-    "mean": lambda reading: reading.hidden[:, -1].mean(axis=0, dtype=np.float32),
-    "max": lambda reading: reading.hidden[:, -1].astype(np.float32).max(axis=0),
-    "last": lambda reading: reading.hidden[-1, -1].astype(np.float32),
+    "mean": lambda reading: reading.hidden.mean(axis=0, dtype=np.float32).ravel(),
+    "max": lambda reading: reading.hidden.astype(np.float32).max(axis=0).ravel(),
+    "last": lambda reading: reading.hidden[-1].astype(np.float32).ravel(),
     "lookback": lambda reading: reading.attention[:, CONTEXT].mean(axis=0, dtype=np.float32).ravel(),
-    "joined": lambda reading: np.concatenate([POOLINGS[name](reading) for name in ("mean", "max", "last", "lookback")]),
+    "joined": lambda reading: np.concatenate([POOLINGS[name](reading) for name in ("mean", "lookback")]),
 }
 
 

@@ -17,6 +17,7 @@ from detectors.probe import attention
 from detectors.probe.attention import Pass
 from detectors.probe.layout import Sheet, Typesetter
 from detectors.probe.network import Network
+from detectors.probe.packed import pack_weights
 from detectors.probe.prompt import Case, Passage, Prompt
 from detectors.probe.reading import COPY, Halves, Reading, smooth
 from detectors.probe.source import Source, folder_of
@@ -135,6 +136,8 @@ def load_model(folder: Any, device: torch.device, dtype: torch.dtype) -> Any:
     model = transformers.AutoModel.from_pretrained(
         folder, config=config, dtype=dtype, attn_implementation=attention.NAME, trust_remote_code=False
     )
+    if device.type == "cpu" and dtype == torch.bfloat16:
+        pack_weights(model)
     return model.to(device).eval()
 
 

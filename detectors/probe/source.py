@@ -1,11 +1,15 @@
 """Finds a reader's files, and says which revision of it they are."""
 
 import hashlib
+import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from detectors.errors import InputError
+
+if TYPE_CHECKING:
+    from detectors.probe.reader import Reader
 
 DEFAULT_READER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _FILES = ["config.json", "*token*", "vocab.*", "merges.txt", "chat_template.*", "model*.safetensors*"]
@@ -24,6 +28,15 @@ def require(*modules: str) -> None:
     for module in modules:
         if find_spec(module) is None:
             raise InputError(f"{module} is not installed; run `pip install 'qualm-gateway[{_EXTRAS[module]}]'`")
+
+
+def open_reader(source: Source, device: str = "auto") -> "Reader":
+    require("torch", "transformers")
+    # Read once, as torch is imported. Threads that spin between operations run many times slower on shared cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    from detectors.probe.reader import shared_reader
+
+    return shared_reader(source, device)
 
 
 def find_source(name: str | None) -> Source:
