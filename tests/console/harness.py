@@ -1,5 +1,7 @@
 """A gateway with a console, and short ways to use it."""
 
+from aiohttp import web
+
 from gateway.audit.config import AuditConfig
 from tests.audit.samples import append
 from tests.support.gateway import gateway_in_process, write_config
@@ -13,6 +15,12 @@ HTML = '<img src=x onerror="document.title=1"><script>document.title=1</script><
 class Site:
     def __init__(self, stack, folder, upstream):
         self._stack, self.folder, self.upstream = stack, folder, upstream
+        upstream.handler = self._answer
+
+    async def _answer(self, request):
+        if request.method == "GET":
+            return web.json_response({"data": [{"id": "small"}]})
+        return await self.upstream.answer(request)
 
     async def seed(self, records, store_text="all"):
         return await append(AuditConfig(url=f"sqlite:///{self.folder}/audit.db", store_text=store_text), records)

@@ -94,6 +94,23 @@ async def test_html_in_an_answer_stays_text(site, page):
     assert await page.locator(".shaded").text_content() == HTML
     await expect(page.locator(".popover .chosen")).to_contain_text(HTML)
     await expect(page.locator("main :is(img, script, b)")).to_have_count(0)
+    parse = "() => { try { document.body.innerHTML = '<b>' } catch (error) { return error.name } }"
+    assert await page.evaluate(parse) == "TypeError"
+
+
+async def test_it_works_under_a_reverse_proxys_prefix(site, page):
+    await site.start()
+    base, asked = site.client.url, []
+
+    async def strip_prefix(route):
+        asked.append(route.request.url)
+        await route.fulfill(response=await route.fetch(url=route.request.url.replace("/qualm/", "/")))
+
+    await page.route("**", strip_prefix)
+    await page.goto(f"{base}/qualm/console#key={KEY}")
+    await expect(page.get_by_role("combobox", name="Model")).to_have_value("small")
+    await ask(page, until=".footnote")
+    assert all(url.startswith(f"{base}/qualm/") for url in asked)
 
 
 async def test_shading_lands_on_the_right_characters(site, page):
@@ -103,7 +120,7 @@ async def test_shading_lands_on_the_right_characters(site, page):
         "👩‍👩‍👧🇫🇷 ": False,
         "𠮷野家在": False,
         "北京": True,
-        "，不在上海 ": False,
+        "，\n\n  不在上海 ": False,
         "🎉": True,
         " e\u0301te\u0301 ": False,
         "ok": True,
@@ -123,7 +140,7 @@ async def test_shading_lands_on_the_right_characters(site, page):
     await site.open(page)
     await ask(page)
     for _ in ("in the playground", "in the log"):
-        await expect(page.locator(".shaded")).to_have_text("".join(pieces))
+        assert await page.locator(".shaded").text_content() == "".join(pieces)
         assert await doubtful(page) == ["北", "京", "🎉", "ok"]
         await expect(page.locator(".word").first).to_have_text("👩‍👩‍👧")
         await page.locator(".word", has_text="🎉").hover()

@@ -89,6 +89,7 @@ class Browser {
   }
 
   #older() {
+    if (!this.#cursor) return;
     const rows = this.#rows;
     this.#more ??= this.#fetch(this.#page.signal, this.#cursor)
       .then((found) => rows === this.#rows && this.#add(found))

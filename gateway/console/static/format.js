@@ -10,9 +10,10 @@ export const PERIODS = [
 
 export const SCORE_NAMES = { risk: "Risk", entropy: "Entropy", epr: "EPR", perplexity: "Perplexity" };
 
-export const count = (value) => value.toLocaleString("en");
+// Made once: `toLocaleString` builds a formatter for each call, which shows in a long list.
+export const count = new Intl.NumberFormat("en").format;
 
-export const compact = (value) => value.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
+export const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
 
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
@@ -34,12 +35,17 @@ export const shareOf = (part, whole) => (whole ? percent(part / whole, 1) : "–
 export const duration = (seconds) =>
   seconds < 1 ? `${(1000 * seconds).toFixed(seconds < 0.01 ? 1 : 0)} ms` : `${seconds.toFixed(1)} s`;
 
-export const day = (time) => new Date(1000 * time).toLocaleDateString([], { month: "short", day: "numeric" });
+export const day = timeFormat({ month: "short", day: "numeric" });
 
-export const clock = (time) => new Date(1000 * time).toLocaleTimeString([], { hour: "numeric", minute: "2-digit" });
+export const clock = timeFormat({ hour: "numeric", minute: "2-digit" });
 
-export const moment = (time) => new Date(1000 * time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+export const moment = timeFormat({ dateStyle: "medium", timeStyle: "medium" });
 
 export function recent(time) {
   return new Date(1000 * time).toDateString() === new Date().toDateString() ? clock(time) : day(time);
+}
+
+function timeFormat(options) {
+  const { format } = new Intl.DateTimeFormat([], options);
+  return (time) => format(1000 * time);
 }

@@ -16,9 +16,10 @@ export class ShadedText {
   #measures = [];
   #measure = null;
   #doubtful;
-  #text = h(".shaded", { dir: "auto", role: "group", "aria-label": "Answer; the arrow keys move between its words" });
+  #text = h(".shaded", { role: "group", "aria-label": "Answer; the arrow keys move between its words" });
   #legend = h(".legend");
   #popover = h(".popover", { role: "tooltip", id: "word-details", hidden: true });
+  #line = null;
   #tabStop = null;
   #described = null;
   element = h(".shaded-text", this.#text, this.#legend, this.#popover);
@@ -48,10 +49,13 @@ export class ShadedText {
       piece.node = piece.kind === "space" ? new Text(piece.text) : h("span.word", { tabindex: -1 }, piece.text);
       this.#byElement.set(piece.node, piece);
       this.#pieces.push(piece);
-      this.#text.append(piece.node);
+      // A block for each line, so that a new token lays out its own line and not the whole answer.
+      this.#line ??= this.#text.appendChild(h("div", { dir: "auto" }));
+      this.#line.append(piece.node);
+      if (piece.text === "\n") this.#line = null;
       this.#shade(piece);
     }
-    if (!this.#tabStop?.isConnected) this.#setTabStop(this.#text.firstElementChild);
+    if (!this.#tabStop?.isConnected) this.#setTabStop(this.#text.querySelector(".word"));
   }
 
   /** Shades by the final annotation. */

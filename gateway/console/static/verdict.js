@@ -18,6 +18,8 @@ const REASONS = {
   degenerate_logprobs: "The upstream's logprobs are not the model's own. Try a temperature above 0.",
   too_few_logprobs: "The upstream listed fewer alternatives than the detector needs. Run `qualm check`.",
   longer_than_trained: "This is far longer than the answers that the detector learnt from. Ask for a shorter one.",
+  misaligned_logprobs: "The upstream's tokens do not spell its text. Run `qualm check`.",
+  scoring_error: "Scoring failed. The gateway's log has the details.",
   no_text: "The answer has no text to score.",
   probe_timeout: "The probe ran out of time. Raise `probe.timeout`, or give it a GPU.",
   client_disconnected: "The client left before the answer was complete.",
@@ -40,13 +42,14 @@ export function decisionBadge(action, decision = action) {
 /** `note` is an annotation, finished or running, or null before there is one. `record` adds what shadow mode decided. */
 export function verdict(note, session, record) {
   const isFinal = Boolean(note) && note.status !== "running";
+  const isJudged = isFinal && (!record || record.outcome === "answered" || record.decision_rule != null);
   return [
     h("section.risk", h("span.caption", "Risk of hallucination"), risk(note, isFinal, session)),
     h("section", scores(note)),
     h(
       "section.policy",
-      h("div", h("span.caption", "Policy"), isFinal ? decisionBadge(note.action, record?.decision) : "–"),
-      isFinal && h("p", prose(policy(note, record?.decision_rule ?? note.rule, session, record))),
+      h("div", h("span.caption", "Policy"), isJudged ? decisionBadge(note.action, record?.decision) : "–"),
+      isJudged && h("p", prose(policy(note, record?.decision_rule ?? note.rule, session, record))),
       note?.attempts && h("p", `Asked ${note.attempts.map((each) => each.model).join(", then ")}.`),
     ),
   ];

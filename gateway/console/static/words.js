@@ -5,7 +5,7 @@ const UNSPACED = String.raw`[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}]`;
 const LETTERS = String.raw`(?:(?!${UNSPACED})[\p{L}\p{N}\p{M}\u200c\u200d])+`;
 const EMOJI = String.raw`\p{RI}{2}|\p{ExtPict}(?:[\p{M}\p{EMod}\u{e0020}-\u{e007f}]|\u200d\p{ExtPict}?)*`;
 const PIECE = new RegExp(
-  String.raw`${LETTERS}(?:(?:['’-]|(?<=\d)[.,:/](?=\d))${LETTERS})*|\s+|${EMOJI}|\S\p{M}*`,
+  String.raw`${LETTERS}(?:(?:['’-]|(?<=\d)[.,:/](?=\d))${LETTERS})*|\n|[^\S\n]+|${EMOJI}|\S\p{M}*`,
   "gu",
 );
 const PUNCTUATION = /^[\p{P}$+<=>^`|~]$/u;
