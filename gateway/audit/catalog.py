@@ -5,8 +5,10 @@ Instead, housekeeping packs each writer's records into segments, and numpy scans
 Records too new to be in a segment are packed on the fly, so a scan sees every committed record.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import methodcaller
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +21,7 @@ from gateway.audit.segment import BLOCK_BITS, COLUMNS, Segment, block_end, block
 
 Matches = Iterator[tuple[Segment, NDArray[np.bool_]]]
 
-_MOST_AT_ONCE = 64
+_MOST_AT_ONCE = 128
 _HEADER = ("block", "last", "earliest", "latest", "pruned", "trimmed")
 _HEADERS = select(*(segments.c[name] for name in _HEADER))
 
@@ -91,27 +93,30 @@ def _matches(connection: Connection, wanted: Filter, columns: Sequence[str]) -> 
     found.sort(key=lambda each: each.latest, reverse=True)
     size = 2
     while found:
-        batch, found, size = found[:size], found[size:], min(4 * size, _MOST_AT_ONCE)
-        _load(connection, batch, ["position"])
-        masks = [(each, np.arange(len(each.packed["position"]) // 2) >= each.pruned) for each in batch]
+        batch, found, size = found[:size], found[size:], min(8 * size, _MOST_AT_ONCE)
+        masks: list[tuple[Segment, Any]] = [(each, True) for each in batch]
         # One column at a time, so that a segment without a match costs no further reading.
-        for name, word in wanted.words.items():
+        for name, test in _tests(wanted):
             _load(connection, [each for each, _ in masks], [name])
-            masks = [(each, both) for each, mask in masks if (both := mask & each.equals(name, word)).any()]
-        if wanted.above is not None or wanted.below is not None:
-            _load(connection, [each for each, _ in masks], [wanted.score])
-            for each, mask in masks:
-                if wanted.above is not None:
-                    mask &= each.numbers(wanted.score) > wanted.above
-                if wanted.below is not None:
-                    mask &= each.numbers(wanted.score) < wanted.below
-        straddling = [(each, mask) for each, mask in masks if each.earliest < since or each.latest >= until]
-        _load(connection, [each for each, _ in straddling], ["time"])
-        for each, mask in straddling:
-            mask &= (each.numbers("time") >= since) & (each.numbers("time") < until)
-        masks = [(each, mask) for each, mask in masks if mask.any()]
-        _load(connection, [each for each, _ in masks], columns)
-        yield from masks
+            masks = [(each, both) for each, mask in masks if (both := mask & test(each)).any()]
+        _load(connection, [each for each, _ in masks], ["position", *columns])
+        for each, mask in masks:
+            mask &= np.arange(len(each.packed["position"]) // 2) >= each.pruned
+            if each.earliest < since or each.latest >= until:
+                _load(connection, [each], ["time"])
+                mask &= (each.numbers("time") >= since) & (each.numbers("time") < until)
+            if mask.any():
+                yield each, mask
+
+
+def _tests(wanted: Filter) -> Iterator[tuple[str, Callable[[Segment], NDArray[np.bool_]]]]:
+    score, above, below = wanted.score, wanted.above, wanted.below
+    for name, word in wanted.words.items():
+        yield name, methodcaller("equals", name, word)
+    if above is not None:
+        yield score, lambda segment: segment.numbers(score) > above
+    if below is not None:
+        yield score, lambda segment: segment.numbers(score) < below
 
 
 def _all_segments(connection: Connection) -> list[Segment]:
