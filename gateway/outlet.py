@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from aiohttp import web
+from aiohttp import ClientResponse, web
 from aiohttp.http_exceptions import HttpProcessingError
 from multidict import CIMultiDict
 
 from gateway.config import Limits
+from gateway.endpoint import end_to_end
 from gateway.errors import ApiError
 
 _MAY_BLOCK = 32_768
@@ -49,6 +50,12 @@ class Outlet:
         self.status = 200
         self.headers: CIMultiDict[str] = CIMultiDict()
         self.stream: web.StreamResponse | None = None
+
+    def mirror(self, response: ClientResponse, *, same_bytes: bool = False) -> None:
+        """Takes the upstream's status and headers."""
+        self.status, self.headers = response.status, end_to_end(response.headers, same_bytes=same_bytes)
+        if not self.headers.get("Content-Type", "").startswith(("application/json", "text/event-stream")):
+            self.headers.add("Content-Security-Policy", "sandbox")  # a page from upstream shares the console's origin
 
     async def write(self, data: bytes) -> None:
         """Raises ConnectionError if the client has gone or has stopped reading."""

@@ -48,7 +48,7 @@ async def pass_through(gateway: Gateway, request: web.Request, caller: Caller, t
     data = upload() if body is None and request.body_exists else body
     async with await gateway.upstreams.send(endpoint, request.method, url, headers, data, decompress=False) as response:
         outlet = Outlet(request, limits)
-        outlet.status, outlet.headers = response.status, end_to_end(response.headers, same_bytes=True)
+        outlet.mirror(response, same_bytes=True)
         await outlet.write(b"")
         try:
             while chunk := await read_some(response):

@@ -90,7 +90,7 @@ class Exchange:
         headers["Content-Type"] = "application/json"
         response = await attempt.ask(headers, self._request.rel_url.raw_query_string if is_chosen else "")
         if outlet:
-            outlet.status, outlet.headers = response.status, end_to_end(response.headers)
+            outlet.mirror(response)
             outlet.headers.update(self._own_headers)
         if attempt.is_stream:
             await attempt.read_stream(outlet, self._settle_finished)

@@ -51,7 +51,7 @@ async def test_upstream_errors_pass_through_unrepeated(gateway, upstream, api, s
 async def test_a_page_in_place_of_an_answer_gets_no_score(gateway, upstream, api, stream):
     upstream.reply(b"<html>Sign in</html>", 200, "text/html")
     reply = await gateway.ask(api, stream)
-    assert reply.raw == b"<html>Sign in</html>"
+    assert (reply.raw, reply.headers["Content-Security-Policy"]) == (b"<html>Sign in</html>", "sandbox")
     assert "x-uncertainty-entropy" not in reply.headers
 
 
