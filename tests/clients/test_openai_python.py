@@ -76,7 +76,7 @@ class TestCreate:
             response = azure.responses.create(model=model, input="Which city?")
         assert (choice.message.content, choice.uncertainty["action"]) == (text, action)
         assert (response.output_text, response.uncertainty["action"]) == (text, action)
-        assert "api-version=3024-10-21" in stage.upstream.seen[0].path
+        assert "api-version=2024-10-21" in stage.upstream.seen[0].path
         assert stage.upstream.seen[0].headers["api-key"] == "key"
 
 
