@@ -74,7 +74,7 @@ def main() -> None:
         column = [f"{roc_auc(truth, each):.3f} / {pr_auc(truth, each):.3f}" for each in scores.values()]
         for rival in ("the paper's WEPR, K=15", "`wepr`, K=15"):
             lead = bootstrap(roc_auc, truth, scores["`logprobs`, K=5"], [r.group for r in rows], minus=scores[rival])
-            column.append(f"{lead.value:+.3f} ({lead.low:+.3f} to {lead.high:+.3f})")
+            column.append(f"{lead:+}")
         columns.append([*column, f"{calibration_error(truth, scores['`logprobs`, K=5']):.3f}", str(len(rows))])
     names = [*short, "`logprobs` over the paper's WEPR", "`logprobs` over `wepr`", "calibration error", "test rows"]
     table(["ROC-AUC / PR-AUC", *tasks], zip(names, *columns, strict=True))

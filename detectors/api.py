@@ -9,7 +9,7 @@ from detectors.completion import read_answers
 from detectors.detector import Detector
 from detectors.errors import InputError
 from detectors.folder import load_detector
-from detectors.row_scores import score_row
+from detectors.row_scores import ranks_for, score_row
 from detectors.rows import Row
 
 __all__ = ["entropy", "epr", "load_detector", "perplexity", "score", "score_choices"]
@@ -32,12 +32,12 @@ def score_choices(
 ) -> list[Uncertainty]:
     """The annotation of each choice of a reply, given as an SDK object or a dict.
 
-    `messages` is the prompt, or just the question. `top_logprobs` caps the ranks used; `tokens` adds every token.
+    `messages` is the prompt, or just the question. `top_logprobs` is as in the config; `tokens` adds every token.
     A reply that names another model than the detector's gets no risk, unless `any_model`.
     """
     prompt = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(map(_plain, messages))
     reply = _plain(response)
-    answers = read_answers(reply, prompt, context, top_logprobs)
+    answers = read_answers(reply, prompt, context, ranks_for([detector], top_logprobs))
     if detector is None:
         return [annotate(answer, detail=tokens) for answer in answers]
     if detector.method not in ("epr", "wepr") and not (prompt or context):
@@ -63,7 +63,7 @@ def perplexity(response: Any) -> float | None:
 
 
 def _label_free(response: Any, k: int | None) -> dict[str, float]:
-    logprobs = read_answers(_plain(response), k=k)[0].logprobs
+    logprobs = read_answers(_plain(response), k=ranks_for(top_logprobs=k))[0].logprobs
     return {} if logprobs is None else logprobs.scores()
 
 

@@ -59,17 +59,25 @@ class Claims(LogprobDetector):
         token_risks = _share_out(risks, found.sentence_starts, found.doubt * emphasis(flags))
         spans = spans_above(answer, token_risks, DOUBTFUL_RISK)
         sentences = _sentences(answer, found.sentence_starts.tolist(), risks)
-        # Length alone is no reason to abstain: one fact amid sure filler is still an answer like those trained on.
-        if len(logprobs) > self.longest and _doubtful_tokens(logprobs) > self._most_doubtful:
+        if len(logprobs) > self.longest and self._is_beyond_training(logprobs, found.sentence_starts, risks):
             return Finding(None, TOO_LONG, spans, token_risks, sentences)
         return Finding(max(risks), None, spans, token_risks, sentences)
+
+    def _is_beyond_training(self, logprobs: Logprobs, starts: Indexes, risks: list[float]) -> bool:
+        """Length alone is no reason to abstain: one fact amid sure sentences is still an answer like those trained on.
+
+        The reason is more doubt than any training answer held: within one sentence it dilutes, and among many risky
+        sentences the highest is high by chance.
+        """
+        counts = np.add.reduceat(_is_doubtful(logprobs), starts, dtype=np.intp)
+        return bool(max(counts.max(), counts[np.greater(risks, DOUBTFUL_RISK)].sum()) > self._most_doubtful)
 
 
 load = Claims
 
 
-def _doubtful_tokens(logprobs: Logprobs) -> int:
-    return int(np.count_nonzero(logprobs.entropy > DOUBTFUL_ENTROPY))
+def _is_doubtful(logprobs: Logprobs) -> NDArray[np.bool_]:
+    return logprobs.entropy > DOUBTFUL_ENTROPY
 
 
 def _share_out(risks: list[float], starts: Indexes, doubt: Floats) -> Floats:
@@ -125,5 +133,5 @@ def fit(job: "Job") -> "Fit":
     for train, test in job.folds:
         held_out[test] = logits(fit_on(train)[0], test)
     tensors, penalty = fit_on(np.arange(len(found)))
-    most_doubtful = max(map(_doubtful_tokens, job.logprobs))
+    most_doubtful = max(int(_is_doubtful(each).sum()) for each in job.logprobs)
     return Fit(held_out, {"penalty": penalty, "most_doubtful_tokens": most_doubtful}, tensors)

@@ -128,10 +128,11 @@ def replacing(target: Path) -> Iterator[Path]:
 def _foreign_files(folder: Path) -> list[str]:
     names = {file.name for file in folder.iterdir()}
     try:
-        own = read_card(folder).files
+        own = {CARD, PROVENANCE, *read_card(folder).files}
     except InputError:
-        own = []
-    return sorted(names - {CARD, WEIGHTS, PROVENANCE, ".DS_Store", *own})
+        # A damaged detector may be trained again, but other programs' files have these names too.
+        own = {CARD, PROVENANCE, WEIGHTS} if {CARD, PROVENANCE} <= names else set()
+    return sorted(names - own - {".DS_Store"})
 
 
 def _version(card: Card, contents: Mapping[str, bytes]) -> str:

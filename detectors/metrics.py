@@ -20,6 +20,9 @@ class Estimate(Struct):
     low: float
     high: float
 
+    def __format__(self, sign: str) -> str:
+        return f"{self.value:{sign}.3f} ({self.low:{sign}.3f} to {self.high:{sign}.3f})"
+
 
 class Bin(Struct):
     risk: float

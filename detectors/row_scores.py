@@ -1,13 +1,20 @@
 """Applies detectors to answer rows as the gateway applies them to traffic."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from detectors.annotation import Named, Uncertainty, annotate
 from detectors.detector import Detector, Finding
 from detectors.folder import load_detector
-from detectors.rows import Row, model_family
+from detectors.rows import Row, same_model
 
 OTHER_MODEL = "other_model"
+DEFAULT_RANKS = 5
+"""The gateway's `top_logprobs`, unless its config says otherwise."""
+
+
+def ranks_for(detectors: Iterable[Detector | None] = (), top_logprobs: int | None = None) -> int:
+    """The K at which a gateway with these detectors and this `top_logprobs` scores."""
+    return max([top_logprobs or DEFAULT_RANKS, *(each.top_logprobs for each in detectors if each)])
 
 
 def load_named(paths: Sequence[str]) -> dict[str, Detector]:
@@ -21,7 +28,7 @@ def load_named(paths: Sequence[str]) -> dict[str, Detector]:
 
 def fits(detector: Detector, model: str | None) -> bool:
     """Probabilities fitted on one model's logprobs are off for another's. An unnamed model is taken on trust."""
-    return not (detector.model and model) or model_family(detector.model) == model_family(model)
+    return not (detector.model and model) or same_model(detector.model, model)
 
 
 def score_row(

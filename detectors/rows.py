@@ -3,7 +3,8 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,10 @@ _decode_origin = msgspec.json.Decoder(_Origin).decode
 
 
 def read_rows(path: Path | str, k: int | None = None) -> Iterator[Row]:
-    """Streams a JSON Lines or CSV file, keeping at most `k` ranks a token. A row without an id gets its number."""
+    """Streams a JSON Lines or CSV file. A row without an id gets its number.
+
+    A completion keeps at most `k` ranks a token, and evidence the ranks that the gateway scored it with.
+    """
     for record in read_records(Path(path), _LAYOUT):
         try:
             yield _row(record.fields, str(record.number), k)
@@ -79,9 +83,23 @@ def parse_row(data: bytes, k: int | None = None) -> Row:
     return _row(parse_object(data, _LAYOUT), "", k)
 
 
-def model_family(model: str) -> str:
-    """Replies name a dated snapshot where requests name its alias, and many upstreams ignore letter case."""
-    return _SNAPSHOT.sub("", model.strip().lower())
+def model_alias(model: str) -> str:
+    """The name without its date: replies name a dated snapshot where requests name its alias."""
+    return _SNAPSHOT.sub("", model)
+
+
+def same_model(one: str, other: str) -> bool:
+    """A snapshot is the same as its alias, in any letter case. Two snapshots are two models."""
+    shorter, longer = sorted((one.strip().lower(), other.strip().lower()), key=len)
+    return shorter in (longer, model_alias(longer))
+
+
+def count_models(rows: Iterable[Row]) -> Counter[str]:
+    """How many rows name each model. An alias counts toward its snapshot."""
+    names, models = Counter(row.model for row in rows if row.model), Counter[str]()
+    for name in sorted(names, key=lambda name: (-len(name), -names[name], name)):
+        models[next((known for known in models if same_model(known, name)), name)] += names[name]
+    return models
 
 
 def question_messages(question: str, context: str | None = None) -> list[dict[str, Any]]:
@@ -113,6 +131,14 @@ def question_group(messages: Messages, context: str | None = None) -> str | None
     return _digest(words.encode(errors="surrogatepass")) if words else None
 
 
+def truth(value: object, name: str) -> bool | None:
+    """A label as people type it."""
+    word = str(value).strip().lower()
+    if word not in _TRUTH:
+        raise InputError(f"`{name}` is {word[:40]!r}; write true or false, yes or no, 1 or 0, or leave it empty")
+    return _TRUTH[word]
+
+
 def _row(fields: dict[str, Any], default_id: str, k: int | None) -> Row:
     version = fields.get("version")
     if type(version) is int and version > ROW_VERSION:
@@ -127,13 +153,13 @@ def _row(fields: dict[str, Any], default_id: str, k: int | None) -> Row:
         group=text_field(fields, "group") or question_group(messages, context) or given_id or _own_group(answer),
         answer=answer,
         model=text_field(fields, "model") or _completion_model(fields.get("completion")),
-        hallucinated=_truth(fields, "hallucinated"),
+        hallucinated=truth(fields.get("hallucinated"), "hallucinated"),
         spans=_spans(fields.get("spans"), answer),
-        sampled_at_random=_truth(fields, "sampled_at_random"),
+        sampled_at_random=truth(fields.get("sampled_at_random"), "sampled_at_random"),
         sampling=_object(fields, "sampling") or {},
         uncertainty=_object(fields, "uncertainty"),
         accepted=list(map(str, accepted)) if isinstance(accepted, list) else [],
-        context_missing=_truth(fields, "context_missing"),
+        context_missing=truth(fields.get("context_missing"), "context_missing"),
     )
 
 
@@ -147,8 +173,6 @@ def _answer(fields: dict[str, Any], messages: Messages, context: str | None, k: 
         answer = answer_from_evidence(evidence)
         answer.messages, answer.context = messages, context
         answer.text, answer.start = text or "", answer_start(text or "")
-        if k and answer.logprobs is not None:
-            answer.logprobs = answer.logprobs.up_to(k)
         return answer
     if text is None and "question" not in fields and "uncertainty" not in fields:
         raise InputError("the row has no answer; give `completion` (an OpenAI response) or `response` (its text)")
@@ -160,13 +184,6 @@ def _answer(fields: dict[str, Any], messages: Messages, context: str | None, k: 
 def _completion_model(completion: msgspec.Raw | None) -> str | None:
     model = _decode_origin(completion).model if completion else None
     return model if isinstance(model, str) else None
-
-
-def _truth(fields: Mapping[str, Any], name: str) -> bool | None:
-    word = str(fields.get(name)).strip().lower()
-    if word not in _TRUTH:
-        raise InputError(f"`{name}` is {word[:40]!r}; write true or false, yes or no, 1 or 0, or leave it empty")
-    return _TRUTH[word]
 
 
 def _object(fields: Mapping[str, Any], name: str) -> dict[str, Any] | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from detectors.card import LOGPROB_METHODS, READER_METHODS
 from detectors.errors import InputError
-from detectors.rows import Row, model_family
+from detectors.rows import Row, count_models
 
 FEWEST_GROUPS = 20
 FEWEST_OF_A_CLASS = 5
@@ -70,15 +70,15 @@ def usable_rows(rows: Sequence[Row], method: str, k: int) -> tuple[list[Row], Co
 
 def only_model(rows: Sequence[Row], method: str) -> str | None:
     """The one model whose logprobs the rows hold. None for a method that reads no logprobs."""
-    models = Counter(row.model for row in rows if row.model and reads_logprobs(method))
-    if (count := len(set(map(model_family, models)))) > 1:
+    models = count_models(rows if reads_logprobs(method) else ())
+    if len(models) > 1:
         listed = ", ".join(f"{model!r} ({size} rows)" for model, size in models.most_common(5))
         other = "" if method in LOGPROB_METHODS else ", or use `--method probe`"
         raise InputError(
-            f"the rows come from {count} models: {listed}. Logprobs differ from model to model, "
+            f"the rows come from {len(models)} models: {listed}. Logprobs differ from model to model, "
             f"so train one detector for each{other}"
         )
-    return max(sorted(models), key=models.__getitem__, default=None)
+    return next(iter(models), None)
 
 
 def shortage(rows: Sequence[Row], groups: Sequence[str]) -> str | None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from detectors.detector import Detector
 from detectors.errors import InputError
 from detectors.folder import load_detector
+from detectors.rows import model_alias
 from gateway.auth import Keys
 from gateway.config import Config, DetectorEntry, Rule
 from gateway.config_file import check_exposure
@@ -28,8 +29,6 @@ HARMLESS_ROUTES = (
     "OPTIONS /*",
 )
 """Routes that neither generate an answer nor return a stored one."""
-
-_SNAPSHOT = re.compile(r"-\d{4}-\d\d-\d\d$")
 
 
 class Mounted(NamedTuple):
@@ -164,8 +163,8 @@ def _mount(index: int, entry: DetectorEntry) -> Mounted:
     models: tuple[str, ...]
     if entry.model or not detector.top_logprobs:
         models = (entry.model or "*",)
-    elif detector.model:  # replies name a dated snapshot, and requests mostly its alias
-        models = (detector.model, _SNAPSHOT.sub("", detector.model))
+    elif detector.model:
+        models = (detector.model, model_alias(detector.model))
     else:
         raise InputError(f"`detectors[{index}]`: its rows named no model, so set `model` to the one that it serves")
     return Mounted(entry.name or detector.method, models, entry.client, detector)

@@ -105,21 +105,14 @@ def table(evaluation: Evaluation) -> Sequence[Sequence[str]]:
     """The detector and its baselines as text, header first."""
     return [
         ("score", "ROC-AUC", "PR-AUC", "detector's lead"),
-        (evaluation.detector, _interval(evaluation.roc_auc), _interval(evaluation.pr_auc), ""),
-        *(
-            (name, _interval(each.roc_auc), _interval(each.pr_auc), _interval(each.lead, "+"))
-            for name, each in evaluation.baselines.items()
-        ),
+        (evaluation.detector, f"{evaluation.roc_auc}", f"{evaluation.pr_auc}", ""),
+        *((name, f"{each.roc_auc}", f"{each.pr_auc}", f"{each.lead:+}") for name, each in evaluation.baselines.items()),
     ]
 
 
 def served_table(evaluation: Evaluation) -> Sequence[Sequence[str]]:
     rows = [(f"{each.threshold:.4f}", f"{each.share:.0%}", f"{each.error:.1%}") for each in evaluation.served]
     return [("risk up to", "served", "wrong among them"), *rows]
-
-
-def _interval(estimate: Estimate, sign: str = "") -> str:
-    return f"{estimate.value:{sign}.3f} ({estimate.low:{sign}.3f} to {estimate.high:{sign}.3f})"
 
 
 def _served(curve: ServedCurve) -> list[Served]:

@@ -11,7 +11,7 @@ from detectors.errors import InputError
 from detectors.logprobs import Floats
 from detectors.metrics import Labels
 from detectors.row_scores import fits
-from detectors.rows import Row, model_family
+from detectors.rows import Row, count_models
 
 FEWEST_ROWS = 10
 FEW_OF_A_KIND = 30
@@ -87,7 +87,7 @@ def apply(sample: Sample, detector: Detector, step: Callable[[], None] = lambda:
 
 
 def _check_models(sample: Sample, detector: Detector) -> None:
-    models = Counter(model_family(row.model) for row in sample.rows if row.model)
+    models = count_models(sample.rows)
     if detector.top_logprobs and len(models) > 1:
         raise InputError(
             f"the rows come from {len(models)} models ({_listed(models)}), and a detector that reads logprobs is good "

@@ -41,6 +41,7 @@ def command(
     from detectors.evaluation.sample import apply, choose
     from detectors.folder import load_detector
     from detectors.provenance import fitted_on
+    from detectors.row_scores import DEFAULT_RANKS
 
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--report {report} must end in .html")
@@ -56,7 +57,7 @@ def command(
     else:
         apply(sample, detector)
     answers = [row.answer for row in sample.rows]
-    baselines = baseline_scores(answers, detector.top_logprobs)
+    baselines = baseline_scores(answers, detector.top_logprobs or DEFAULT_RANKS)
     if judge:
         import asyncio
 
@@ -78,12 +79,12 @@ def command(
 
 
 def _rows(files: list[Path], model: str | None, missing_context: bool) -> "list[Row]":
-    from detectors.rows import model_family, read_rows
+    from detectors.rows import read_rows, same_model
 
     rows = [row for file in files for row in read_rows(file)]
     if not rows:
         raise InputError(f"{files[0]} holds no rows; write some with `qualm collect`")
-    chosen = [row for row in rows if not model or model_family(row.model or "") == model_family(model)]
+    chosen = [row for row in rows if not model or same_model(row.model or "", model)]
     if not chosen:
         named = sorted({row.model for row in rows if row.model})[:6]
         raise InputError(f"no row is from the model {model!r}; the rows name {named or 'none'}")

@@ -1,4 +1,4 @@
-"""Options that say where a model is."""
+"""Options that say where a model is, and how many of its logprobs to read."""
 
 from typing import Annotated
 
@@ -15,5 +15,8 @@ JudgeUpstream = Annotated[
 ]
 JudgeApiKeyEnv = Annotated[
     str | None, typer.Option("--judge-api-key-env", metavar="NAME", help="The variable that holds the judge's key.")
+]
+Ranks = Annotated[
+    int | None, typer.Option("--top-logprobs", metavar="K", min=1, help="Your gateway's `top_logprobs`. Default: 5.")
 ]
 Device = Annotated[str, typer.Option(metavar="NAME", help="For the embedded model: auto, cpu, cuda or mps.")]

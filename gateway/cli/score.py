@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from gateway.cli.model_options import Ranks
 from gateway.terminal import tell
 
 
@@ -13,9 +14,7 @@ def command(
     detector: Annotated[
         list[str] | None, typer.Option(metavar="DIR", help="A detector folder. Of several, the first gives `risk`.")
     ] = None,
-    top_logprobs: Annotated[
-        int | None, typer.Option(min=1, help="Use this many ranks, as a gateway with that K does. Default: all.")
-    ] = None,
+    top_logprobs: Ranks = None,
     any_model: Annotated[
         bool, typer.Option("--any-model", help="Give a risk even to rows that name another model than the detector's.")
     ] = False,
@@ -25,15 +24,14 @@ def command(
     import msgspec
 
     from detectors.lenient_json import restore
-    from detectors.row_scores import OTHER_MODEL, load_named, score_row
+    from detectors.row_scores import OTHER_MODEL, load_named, ranks_for, score_row
     from detectors.rows import read_rows
 
     detectors = load_named(detector or [])
-    k = top_logprobs and max([top_logprobs, *(each.top_logprobs for each in detectors.values())])
     encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
     told, row = False, None
     try:
-        for row in read_rows(file, k):
+        for row in read_rows(file, ranks_for(detectors.values(), top_logprobs)):
             note = score_row(row, detectors, detail=tokens, any_model=any_model)
             if note.reason == OTHER_MODEL and not told:
                 told = True

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from detectors.errors import InputError
+from gateway.cli.model_options import Ranks
 from gateway.cli.options import AsJson
 from gateway.terminal import printable
 
@@ -30,10 +31,7 @@ def command(
     ] = None,
     confidence: Annotated[float, typer.Option(help="How sure the certificate is.")] = 0.9,
     name: Annotated[str | None, typer.Option(help="The detector's name in your config. Default: its method.")] = None,
-    top_logprobs: Annotated[
-        int | None,
-        typer.Option(metavar="K", min=1, help="Read entropy or epr at your gateway's K. Default: all ranks."),
-    ] = None,
+    top_logprobs: Ranks = None,
     any_model: Annotated[
         bool, typer.Option("--any-model", help="Accept rows that name another model than the detector's.")
     ] = False,
@@ -43,6 +41,8 @@ def command(
     import msgspec
 
     from detectors.folder import load_detector
+    from detectors.probe.cache import caching
+    from detectors.row_scores import ranks_for
     from detectors.rows import read_rows
     from detectors.threshold_choice import SCORES, Scorer, by_block_share, by_max_error
 
@@ -57,22 +57,23 @@ def command(
     if file is None and not (detector and block_share is None):
         raise InputError("give a FILE of answers; only --detector DIR --max-error SHARE works without one")
     scorer = Scorer(score, load_detector(detector) if detector else None, any_model)
-    rows = read_rows(file, None if detector else top_logprobs) if file else None
-    if max_error and not block_share:
-        if score == "risk" and not detector:
-            raise InputError("certifying `risk` needs --detector DIR, to leave out the rows that it was fitted on")
-        choice = by_max_error(rows, scorer, detector, max_error, confidence)
-    elif block_share and not max_error and rows:
-        choice = by_block_share(rows, scorer, block_share)
-    else:
-        raise InputError("give either --max-error (certified, from labels) or --block-share (uncertified)")
+    rows = read_rows(file, ranks_for([scorer.detector], top_logprobs)) if file else None
+    with caching():
+        if max_error and not block_share:
+            if score == "risk" and not detector:
+                raise InputError("certifying `risk` needs --detector DIR, to leave out the rows that it was fitted on")
+            choice = by_max_error(rows, scorer, detector, max_error, confidence)
+        elif block_share and not max_error and rows:
+            choice = by_block_share(rows, scorer, block_share)
+        else:
+            raise InputError("give either --max-error (certified, from labels) or --block-share (uncertified)")
     if name and choice.detector:
         choice.detector = f"{name}@{choice.detector.rpartition('@')[2]}"
     rule = _rule(choice)
     if as_json:
         print(msgspec.json.encode(msgspec.structs.asdict(choice) | {"rule": rule}).decode())
     else:
-        print(printable("\n".join(_report(choice, rule))))
+        print(printable("\n".join(_report(choice, rule, detector))))
     if rule is None:
         raise typer.Exit(1)
 
@@ -85,7 +86,7 @@ def _rule(choice: "Choice") -> dict[str, Any] | None:
     return {"name": name, "score": choice.score, **pinned, "above": choice.threshold, "action": "block"}
 
 
-def _report(choice: "Choice", rule: dict[str, Any] | None) -> list[str]:
+def _report(choice: "Choice", rule: dict[str, Any] | None, folder: str | None) -> list[str]:
     left_out = [f"Left out {count} rows: {reason}." for reason, count in choice.left_out.items()]
     if rule is None:
         return [*_refusal(choice), *left_out]
@@ -98,13 +99,27 @@ def _report(choice: "Choice", rule: dict[str, Any] | None) -> list[str]:
         ]
     else:
         lines = [f"Uncertified: blocking {cut} says nothing of how many served answers are wrong.", f"{share}."]
-    ranks = [f"top_logprobs: {choice.top_logprobs}"] if choice.top_logprobs else []
-    return [*lines, *left_out, "", "For your config:", "", *ranks, "policy:", "  rules:", f"    - {_flow(rule)}"]
+    lines += left_out
+    if choice.detector:
+        lines.append("Answers without a risk, such as other models', are blocked too; add `model` to narrow the rule.")
+    return [*lines, "", "For your config:", "", *_needs(choice, folder), "policy:", "  rules:", f"    - {_flow(rule)}"]
+
+
+def _needs(choice: "Choice", folder: str | None) -> list[str]:
+    """What the config must say for the gateway to give the score that was read."""
+    if folder and choice.detector:
+        path = folder if folder.startswith("builtin:") else str(Path(folder).expanduser().absolute())
+        name = choice.detector.rpartition("@")[0]
+        return ["detectors:", f"  - {{name: {_quoted(name)}, path: {_quoted(path)}}}"]
+    return [f"top_logprobs: {choice.top_logprobs}"] if choice.top_logprobs else []
 
 
 def _refusal(choice: "Choice") -> list[str]:
     if choice.more_labels:
-        advice = f"It needs about {choice.more_labels} more labels, on new questions drawn at random."
+        advice = (
+            f"It needs about {choice.more_labels} more labels, on new questions drawn at random. Give the old rows and "
+            "the new as one FILE, without training again. Until then, --block-share gives an uncertified threshold."
+        )
     else:
         advice = (
             f"It needs at least {choice.fewest_served} served answers without an error, but even the lowest scores "
@@ -124,5 +139,9 @@ def _flow(rule: dict[str, Any]) -> str:
     # YAML reads 1e-05 as text.
     spelt = rule | {"above": np.format_float_positional(rule["above"], trim="0")}
     if "detector" in rule:
-        spelt["detector"] = json.dumps(rule["detector"])
+        spelt["detector"] = _quoted(rule["detector"])
     return "{" + ", ".join(f"{key}: {value}" for key, value in spelt.items()) + "}"
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

@@ -10,7 +10,6 @@ from gateway.terminal import tell
 
 if TYPE_CHECKING:
     from detectors.card import HeldOut
-    from detectors.metrics import Estimate
     from detectors.training import Trained
 
 _CHOICES = ("pooling", "reduction", "classifier", "penalty")
@@ -83,19 +82,15 @@ def _figures(method: str, held_out: "HeldOut") -> list[str]:
     lines = [f"{'Held out':14}{'ROC-AUC (95% interval)':26}{'PR-AUC':26}calibration error"]
     for name, quality in {method: held_out.detector, **held_out.baselines}.items():
         error = "" if quality.calibration_error is None else f"{quality.calibration_error:.3f}"
-        lines.append(f"{name:14}{_estimate(quality.roc_auc):26}{_estimate(quality.pr_auc):26}{error}".rstrip())
+        lines.append(f"{name:14}{format(quality.roc_auc):26}{format(quality.pr_auc):26}{error}".rstrip())
     baseline, lead = next(iter(held_out.baselines)), held_out.lead
     if held_out.detector.roc_auc.low <= 0.5:
         verdict = f"no better than chance, nor shown to beat `{baseline}`; do not rely on it. Check the labels."
     elif lead.low > 0:
-        verdict = f"better than `{baseline}` by {_estimate(lead)} ROC-AUC."
+        verdict = f"better than `{baseline}` by {lead} ROC-AUC."
     else:
         verdict = (
             f"no better than `{baseline}`, which needs no labels, as far as these rows show: "
-            f"the difference in ROC-AUC is {_estimate(lead)}."
+            f"the difference in ROC-AUC is {lead}."
         )
     return [*lines, "", f"The detector is {verdict}"]
-
-
-def _estimate(estimate: "Estimate") -> str:
-    return f"{estimate.value:.3f} ({estimate.low:.3f} to {estimate.high:.3f})"

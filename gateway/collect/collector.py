@@ -63,8 +63,8 @@ async def collect(job: Job) -> Summary:
                 await run.all(pending)
         for row in journal.saved():
             summary.rows += 1
-            summary.wrong += row.hallucinated is True
-            summary.unlabelled += row.hallucinated is None
+            summary.wrong += row.label is True
+            summary.unlabelled += row.label is None
     return summary
 
 
@@ -96,7 +96,7 @@ def _grader(job: Job, question: Question) -> str | None:
 
 def _has_work(job: Job, question: Question, saved: Saved | None) -> bool:
     grader = _grader(job, question)
-    if saved is None or (grader and saved.hallucinated is None):
+    if saved is None or (grader and saved.label is None):
         return True
     # A person's label stands for good, and a judge's until the accepted answers change.
     is_ours = (saved.grader or "").startswith((ALIASES, MISSING_CONTEXT, "judge:"))

@@ -12,7 +12,7 @@ import msgspec
 from detectors.errors import InputError
 from detectors.lenient_json import mend, restore
 from detectors.records import read_lines
-from detectors.rows import ROW_VERSION
+from detectors.rows import ROW_VERSION, truth
 from gateway.whole_file import whole_file
 
 _PUT = "INSERT INTO rows VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET row = excluded.row"
@@ -29,6 +29,10 @@ class Saved(msgspec.Struct):
     answers: list[str] = []
     hallucinated: Any = None
     grader: str | None = None
+
+    @property
+    def label(self) -> bool | None:
+        return truth(self.hallucinated, "hallucinated")
 
 
 _decode_saved = msgspec.json.Decoder(Saved).decode
@@ -124,4 +128,8 @@ def _own_row(line: str, place: str) -> tuple[Saved, bytes]:
         raise InputError(f"{place}: not a whole row from `qualm collect`; remove it, or choose another --out") from None
     if saved.version > ROW_VERSION:
         raise InputError(f"{place}: written by a newer Qualm; upgrade, or choose another --out")
+    try:
+        truth(saved.hallucinated, "hallucinated")
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
     return saved, data

@@ -138,6 +138,11 @@ def test_no_risk_for_an_answer_far_beyond_training(detector):
     assert marked(detector, long) == ["Borinson"] * 20
 
 
+def test_doubtful_wording_in_safe_sentences_is_no_reason_to_abstain(best):
+    wording = [*sure("I hope that"), (" this", 0.4), *sure("helps with your question"), (".", 0.99)]
+    assert best.find(answer(wording * 10 + claim(0.1) + wording * 10)).risk > 0.9
+
+
 def test_builtin_detector():
     detector = load_detector("builtin:smollm2-360m")
     assert (detector.method, detector.model) == ("logprobs", "HuggingFaceTB/SmolLM2-360M-Instruct")

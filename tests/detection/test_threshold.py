@@ -54,7 +54,9 @@ def test_a_spotless_sample_needs_22_answers():
 
 
 def test_prints_a_valid_rule_pinned_to_the_detector(certified, folders):
-    (rule,) = config_in(certified(None, "--name", "sup: port")).policy.rules
+    config = config_in(certified(None, "--name", "sup: port"))
+    (rule,), (entry,) = config.policy.rules, config.detectors
+    assert (entry.name, entry.path) == ("sup: port", str(folders["logprobs"]))
     report = certified(None, "--json")
     assert rule.detector == f"sup: port@{load_detector(folders['logprobs']).version}"
     assert (rule.score, rule.above, rule.action) == ("risk", report["threshold"], "block")
@@ -120,11 +122,19 @@ def test_block_share_from_answers_or_their_scores(qualm, folders, tmp_path, scor
     (tmp_path / "scored.jsonl").write_text(qualm("score", answers, *detector))
     flags = ["--score", score, "--block-share", 0.05]
     report = qualm("threshold", answers, *flags, *(detector if score == "risk" else []))
-    assert report == qualm("threshold", tmp_path / "scored.jsonl", *flags)
+    assert config_in(report).policy == config_in(qualm("threshold", tmp_path / "scored.jsonl", *flags)).policy
     assert "Uncertified" in report
     (rule,) = config_in(report).policy.rules
     notes = [each["uncertainty"] for each in map(msgspec.json.decode, (tmp_path / "scored.jsonl").read_text().split())]
     assert sum((note["scores"] | note)[score] > rule.above for note in notes) == 15
+
+
+def test_a_label_free_threshold_is_read_at_the_gateways_ranks(qualm, tmp_path):
+    file = made_up.write(tmp_path / "rows.jsonl", made_up.records(40, k=15))
+    flags = ["--score", "epr", "--block-share", 0.1]
+    default, more = (config_in(qualm("threshold", file, *flags, *k)) for k in ([], ["--top-logprobs", 10]))
+    assert (default.top_logprobs, more.top_logprobs) == (Config().top_logprobs, 10)
+    assert default.policy.rules[0].above < more.policy.rules[0].above
 
 
 def test_ties_never_block_more_than_the_share():

@@ -140,12 +140,22 @@ def test_an_interrupted_run_keeps_the_earlier_detector(tmp_path, monkeypatch):
     assert [each.name for each in tmp_path.iterdir()] == ["out"]
 
 
-def test_replaces_nothing_but_a_detector(tmp_path):
+@pytest.mark.parametrize("name", ["thesis.tex", "weights.safetensors", "detector.json"])
+def test_replaces_nothing_but_a_detector(tmp_path, name):
     (tmp_path / "out").mkdir()
-    (tmp_path / "out" / "thesis.tex").write_text("mine")
-    with pytest.raises(InputError, match=r"thesis\.tex"):
+    (tmp_path / "out" / name).write_text("mine")
+    with pytest.raises(InputError, match=name):
         trained(tmp_path)
-    assert contents(tmp_path / "out") == {"thesis.tex": b"mine"}
+    assert contents(tmp_path / "out") == {name: b"mine"}
+
+
+def test_an_alias_and_its_snapshot_are_one_model_and_two_snapshots_are_two(tmp_path):
+    def named(*models):
+        return [each | {"model": models[n % len(models)]} for n, each in enumerate(RECORDS)]
+
+    assert trained(tmp_path, named("GPT", "gpt-2024-05-13")).model == "gpt-2024-05-13"
+    with pytest.raises(InputError, match="2 models"):
+        trained(tmp_path, named("gpt", "gpt-2024-05-13", "gpt-2024-08-06"))
 
 
 @pytest.mark.parametrize(

@@ -174,6 +174,16 @@ def test_corrected_labels_stand_and_new_accepted_answers_regrade(collect, out):
     assert len(server.requests) == 4
 
 
+def test_labels_typed_into_the_file_are_read_as_train_reads_them(collect, out):
+    with scripted_upstream(lima) as server:
+        collect(server)
+        rows = read_lines(out)
+        write_lines(out, [row | {"hallucinated": label} for row, label in zip(rows, ["Yes", 1, "no", ""], strict=True)])
+        assert json.loads(collect(server, "--json").stdout)["wrong"] == 3
+        write_lines(out, [rows[0] | {"hallucinated": "maybe"}])
+        assert "line 1: `hallucinated` is 'maybe'" in collect(server).problem
+
+
 def test_missing_context_asks_with_and_without_the_passage(collect, out):
     asked = [{"question": "Where?", "context": "In Lima.", "answers": ["Lima"]}, {"question": "Why?", "context": "So."}]
     with scripted_upstream(lambda request: completion("Lima" if "Lima" in str(request) else "Quito")) as server:

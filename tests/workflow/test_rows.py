@@ -29,9 +29,9 @@ def test_the_first_format_version_opens():
     assert exported.answer.logprobs.scores() == full.answer.logprobs.scores()
 
 
-def test_k_limits_completions_and_evidence_alike():
+def test_k_limits_completions_and_evidence_keeps_the_ranks_it_was_scored_with():
     full, _, exported = read_rows(FIXTURES / "rows-v1.jsonl", k=2)
-    assert full.answer.logprobs.k == exported.answer.logprobs.k == 2
+    assert (full.answer.logprobs.k, exported.answer.logprobs.k) == (2, 3)
 
 
 def test_a_csv_row_becomes_a_prompt_and_an_answer():

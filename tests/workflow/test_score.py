@@ -33,7 +33,8 @@ def test_top_logprobs_is_raised_to_what_the_detector_needs(score, trained):
     def k(*options):
         return score([{"completion": completion("Ada", k=12)}], *options)[0]["uncertainty"]["top_logprobs"]
 
-    assert (k(), k("--top-logprobs", 2), k("--top-logprobs", 2, "--detector", trained)) == (12, 2, 5)
+    assert (k(), k("--top-logprobs", 2), k("--top-logprobs", 2, "--detector", trained)) == (5, 2, 5)
+    assert k("--top-logprobs", 20) == 12
 
 
 def test_risk_is_for_the_model_fitted_on(score, trained):
@@ -78,6 +79,6 @@ async def test_the_gateway_a_row_and_an_audit_export_score_alike(score, trained,
             live = (await response.json())["choices"][0]["uncertainty"]
     exported = json.loads(qualm("audit", "export", "--evidence", "--config", config).stdout)
     rows = [{"messages": messages, "completion": reply}, exported]
-    whole, textless = (line["uncertainty"] for line in score(rows, "--detector", trained, "--top-logprobs", 5))
+    whole, textless = (line["uncertainty"] for line in score(rows, "--detector", trained))
     assert whole == live | {"id": None}
     assert textless["risk"] == pytest.approx(live["risk"], abs=1e-5)
