@@ -116,6 +116,7 @@ class Policy(Section, frozen=True):
 
 class Limits(Section, frozen=True):
     request_bytes: Count = 64 << 20
+    request_values: Count = 2_000_000
     event_bytes: Count = 128 << 20
     """One stream event or plain reply from the upstream, after decompression."""
     stream_bytes: Count = 1 << 30

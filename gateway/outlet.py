@@ -40,6 +40,19 @@ async def read_body(request: web.Request, limits: Limits) -> bytes:
     raise ApiError(413, "request_too_large", f"The request body is larger than {limits.request_bytes} bytes.")
 
 
+def limit_values(body: bytes, most: int) -> None:
+    """Parsed, a body of many tiny values takes thirty times its size, and holds up the event loop for seconds."""
+    if len(body) <= most or _separators(body) <= most:
+        return
+    parts = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 2 * most)
+    if len(parts) > 2 * most or _separators(b"".join(parts[::2])) > most:  # every other part is a string's text
+        raise ApiError(413, "request_too_large", f"The request body holds more than {most} JSON values.")
+
+
+def _separators(text: bytes) -> int:
+    return sum(map(text.count, b",[{"))
+
+
 class Outlet:
     """A reply whose status and headers can change until its first byte goes out."""
 

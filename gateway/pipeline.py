@@ -15,7 +15,7 @@ from gateway.endpoint import end_to_end
 from gateway.errors import ApiError, internal_error
 from gateway.judge import wants_detail
 from gateway.ledger import Ledger
-from gateway.outlet import Outlet, read_body
+from gateway.outlet import Outlet, limit_values, read_body
 from gateway.paths import Target
 from gateway.policy import Verdict
 from gateway.state import Gateway
@@ -56,7 +56,10 @@ class Exchange:
                 attempt.close()
 
     async def _admit(self, target: Target) -> Call:
-        call = self._api(await read_body(self._request, self._setup.config.limits), target)
+        limits = self._setup.config.limits
+        body = await read_body(self._request, limits)
+        limit_values(body, limits.request_values)
+        call = self._api(body, target)
         if self._setup.plan(call.model, self._caller.name).guards:
             call.check_guardable()
         if references := call.references:

@@ -9,7 +9,7 @@ from detectors.errors import InputError
 from detectors.rows import parse_row
 from gateway.errors import ApiError
 from gateway.judge import Judge, wants_detail
-from gateway.outlet import read_body
+from gateway.outlet import limit_values, read_body
 from gateway.state import GATEWAY
 
 routes = web.RouteTableDef()
@@ -22,6 +22,7 @@ async def score(request: web.Request) -> web.Response:
     gateway = request.app[GATEWAY]
     setup, caller = gateway.setup, gateway.keys.caller(request)
     body = await read_body(request, setup.config.limits)
+    limit_values(body, 4 * setup.config.limits.request_values)  # a token's logprobs are up to 200 values
     try:
         row = await asyncio.to_thread(parse_row, body) if len(body) > _LARGE else parse_row(body)
     except InputError as error:

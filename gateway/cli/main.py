@@ -19,12 +19,7 @@ def build_app() -> typer.Typer:
     )
     app.callback()(lambda: None)
     for name in COMMANDS:
-        try:
-            command = import_module(f"gateway.cli.{name}").command
-        except ModuleNotFoundError as error:
-            if error.name != f"gateway.cli.{name}":
-                raise
-            continue
+        command = import_module(f"gateway.cli.{name}").command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

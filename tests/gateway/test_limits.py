@@ -33,6 +33,20 @@ async def test_a_body_that_is_too_large_or_stalls_is_refused(start, head, status
     writer.close()
 
 
+@pytest.mark.parametrize("path", [PATHS["chat"], "/v1/uncertainty/score"])
+@pytest.mark.parametrize("value", [[], 1, "a", {"\\": '"'}])
+async def test_a_body_of_very_many_values_is_refused(start, path, value):
+    gateway = await start(limits={"request_values": 100})
+    reply = await gateway.request("POST", path, json={"messages": [value] * 500})
+    assert (reply.status, "JSON values" in reply.json["error"]["message"]) == (413, True)
+
+
+async def test_json_inside_a_prompt_is_one_value(start):
+    gateway = await start(limits={"request_values": 100})
+    reply = await gateway.ask(messages=[{"role": "user", "content": '{"a": ["\\", 1, [2]]},' * 500 + "\\"}])
+    assert reply.note["status"] == "scored"
+
+
 async def test_a_compressed_request_is_measured_unpacked(start):
     gateway = await start(limits={"request_bytes": 100_000})
     reply = await gateway.request("POST", PATHS["chat"], data=BALLOON, headers={"Content-Encoding": "gzip"})
