@@ -10,7 +10,6 @@ def command(
     config: ConfigFile = None,
     host: Annotated[str, typer.Option(metavar="H", help="Beyond loopback, `probe.api_key` must be set.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port to listen on.")] = 8090,
-    child: Annotated[bool, typer.Option("--child", hidden=True, help="End when standard input closes.")] = False,
 ) -> None:
     """Hold the reader for several gateways."""
     from functools import partial
@@ -28,4 +27,4 @@ def command(
     if not first.probe.api_key and not is_loopback(first.host):
         raise InputError(f"anyone who reaches {first.listen} could use the probe; set `probe.api_key` in the config")
     reader_detectors(first)
-    server.run(serve(first, listen(first), load, parent=0 if child else None))
+    server.run(serve(first, listen(first), load))

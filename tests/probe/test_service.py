@@ -212,8 +212,8 @@ async def test_the_command_serves_and_reloads(tmp_path, probe_folder, tiny_reade
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     config = write_config(tmp_path, "http://127.0.0.1:9/v1", detectors=[{"path": str(probe_folder)}])
-    command = ["-m", "gateway", "probe", "--config", str(config), "--port", str(port), "--child"]
-    process = await asyncio.create_subprocess_exec(sys.executable, *command, stdin=-1, stderr=-1)
+    command = ["-m", "gateway", "probe", "--config", str(config), "--port", str(port)]
+    process = await asyncio.create_subprocess_exec(sys.executable, *command, stderr=-1)
     settings = ProbeConfig(url=f"http://127.0.0.1:{port}")
     old, new = Probe(settings, [detector]), Probe(settings, [following])
     try:
@@ -228,6 +228,7 @@ async def test_the_command_serves_and_reloads(tmp_path, probe_folder, tiny_reade
         assert (await new.find(following, BAD)).risk == pytest.approx(following.find(BAD).risk, abs=0.03)
         await asyncio.gather(old.close(), new.close())
     finally:
-        _, logs = await process.communicate(b"")
+        process.terminate()
+        _, logs = await process.communicate()
     assert process.returncode == 0
     assert all(json.loads(line)["level"] == "info" for line in logs.splitlines())
