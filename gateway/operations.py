@@ -37,6 +37,7 @@ async def read_metrics(request: web.Request) -> web.Response:
 async def sample_gauges(app: web.Application) -> AsyncIterator[None]:
     """Any worker may be the one that is scraped, so each writes its levels down as it goes."""
     gateway = app[GATEWAY]
+    metrics.RELOADS.labels("refused")  # Prometheus sees no rise in a series that begins at 1
 
     async def sample() -> None:
         lost = 0

@@ -72,13 +72,10 @@ def agrees_with_records(connection: Connection, block: int) -> bool:
         stored = _stored(connection, block)
     if not stored or not true:
         return not stored and not true
-    if stored.last != true.last or stored.earliest > true.earliest or stored.latest < true.latest:
+    try:
+        return _agree(stored, true)
+    except (ValueError, TypeError, IndexError):  # not even a segment
         return False
-    if not stored.pruned:
-        return stored.packed == true.packed
-    return stored.packed.keys() == true.packed.keys() and all(
-        _spelled(stored, name)[stored.pruned :] == _spelled(true, name) for name in COLUMNS
-    )
 
 
 def evidence_bytes(connection: Connection, first: int, last: int) -> int:
@@ -172,6 +169,16 @@ def _delete(connection: Connection, block: int) -> None:
     connection.execute(segments.delete().where(segments.c.block == block))
     columns = segment_columns.delete().where(segment_columns.c.name.in_(COLUMNS))
     connection.execute(columns.where(segment_columns.c.block == block))
+
+
+def _agree(stored: Segment, true: Segment) -> bool:
+    if stored.last != true.last or stored.earliest > true.earliest or stored.latest < true.latest:
+        return False
+    if not stored.pruned:
+        return stored.packed == true.packed
+    return stored.packed.keys() == true.packed.keys() and all(
+        _spelled(stored, name)[stored.pruned :] == _spelled(true, name) for name in COLUMNS
+    )
 
 
 def _spelled(segment: Segment, name: str) -> list[object]:

@@ -19,6 +19,7 @@ from gateway.audit.config import AuditConfig
 MIGRATIONS = Path(__file__).with_name("migrations")
 _ADVISORY_LOCK = int.from_bytes(b"qualm")
 _ROWS_A_STATEMENT = 32
+_FLUSH_TRIES = 50
 
 
 class StoreError(InputError):
@@ -35,6 +36,10 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def owns(self, path: Path) -> bool:
+        """Whether this is one of a SQLite log's files."""
+        return str(path.resolve()) in (f"{self.path}{ending}" for ending in ("", "-wal", "-shm"))
 
     def file_number(self) -> int | None:
         """Changes if a SQLite file is deleted or replaced, after which open connections would write to nowhere."""
@@ -60,12 +65,20 @@ class Database:
         elif self.path and not self.path.exists():
             raise InputError(f"there is no audit log at {self.path}; pass the gateway's config with --config")
         with self.connect() as connection:
+            if not self.path:
+                self._check_encoding(connection)
             found = _version(connection)
             if found is None and not create:
                 raise InputError(f"there is no audit log in {self.name}; check `audit.url`")
             if found != schema.VERSION:
                 with locked(connection):
                     self._migrate(connection)
+
+    def _check_encoding(self, connection: Connection) -> None:
+        """One name that the database cannot spell would fail every commit from then on."""
+        encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise InputError(f"the database at {self.name} has encoding {encoding}; create one with ENCODING 'UTF8'")
 
     def _create_file(self, path: Path) -> None:
         try:
@@ -130,10 +143,21 @@ def locked_politely(connection: Connection) -> Iterator[None]:
     time.sleep(time.monotonic() - began)
 
 
-def flush_journal(connection: Connection) -> None:
-    """SQLite's write-ahead log would keep a copy of deleted text until it happened to be overwritten."""
-    if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+def flush_journal(connection: Connection) -> bool:
+    """Empties SQLite's write-ahead log, which keeps copies of deleted text. False if a reader held on to it."""
+    if connection.dialect.name != "sqlite":
+        return True
+    usual = connection.exec_driver_sql("PRAGMA busy_timeout").scalar()
+    connection.exec_driver_sql("PRAGMA busy_timeout = 50")  # every commit waits while a checkpoint waits for readers
+    try:
+        for _ in range(_FLUSH_TRIES):
+            is_busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+            if not is_busy:
+                return True
+            time.sleep(0.15)
+        return False
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {usual}")
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[Sequence[Any]]) -> None:
@@ -170,12 +194,15 @@ def _version(connection: Connection) -> str | None:
 def _parse(text: str) -> URL:
     with suppress(ArgumentError, ValueError):
         url = make_url(text)
-        if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        # After a bare @ in a password, the rest of it would be taken for the host, and shown in errors.
+        is_whole = not url.password or text.count("@") <= 1 + (url.username or "").count("@")
+        if url.drivername in ("postgres", "postgresql", "postgresql+psycopg") and is_whole:
             return url.set(drivername="postgresql+psycopg")
         if url.drivername == "sqlite" and url.database not in (None, "", ":memory:") and not (url.host or url.query):
             return url
     raise InputError(
         "`audit.url` must be sqlite:///relative.db, sqlite:////absolute.db or postgresql://user:password@host/database"
+        " (in a password, write @ as %40)"
     )
 
 

@@ -7,8 +7,10 @@ from typing import Any
 from gateway.audit.export import to_row
 from gateway.audit.moments import iso_time
 from gateway.audit.queries import Stored
-from gateway.audit.verify import Report
+from gateway.audit.report import Report
 from gateway.terminal import printable
+
+_FOR_A_LABELLER = ("id", "time", "client", "model", "request_id", "response_id", "messages", "context", "response")
 
 
 def table(found: Sequence[Stored], score: str) -> str:
@@ -38,14 +40,22 @@ def whole(stored: Stored) -> dict[str, Any]:
     return to_row(stored) | {"history": stored.history}
 
 
-def details(stored: Stored) -> str:
-    row: dict[str, Any] = to_row(stored) | {"time": iso_time(stored.record["time"])}
+def blind(stored: Stored) -> dict[str, Any]:
+    """Without scores, decisions or labels, which would sway both a label and the choice to skip."""
+    row = to_row(stored)
+    return {name: row[name] for name in _FOR_A_LABELLER if name in row}
+
+
+def details(shown: dict[str, Any]) -> str:
+    """What `whole` or `blind` gave, a field a line."""
+    row = shown | {"time": iso_time(shown["time"])}
+    history = row.pop("history", ())
     for name in ("version", "group", "label"):
         row.pop(name, None)
     texts = {name: row.pop(name) for name in ("messages", "context", "response") if name in row}
-    note = {name: value for name, value in row.pop("uncertainty").items() if name != "id"}
+    note = {name: value for name, value in row.pop("uncertainty", {}).items() if name != "id"}
     pairs = [*row.items(), *note.items(), *texts.items()]
-    for event in stored.history:
+    for event in history:
         verdict = {name: value for name, value in event.items() if name not in ("kind", "time", "author")}
         pairs.append((event["kind"], f"{iso_time(event['time'])} by {event['author']} {_spell(verdict or '')}"))
     return "\n".join(f"{name:20} {_line(_spell(value))}".rstrip() for name, value in pairs if value is not None)
@@ -59,9 +69,7 @@ def verdict(report: Report) -> str:
         f"{report.pruned:,} records were pruned and {report.erased:,} texts erased."
     ]
     if not report.keyed:
-        lines.append(
-            "Without `audit.chain_key`, whoever can write to the database can rehash what no saved head covers."
-        )
+        lines.append("Where no `audit.chain_key` was set, the database's users can rehash what no saved head covers.")
     if report.open_writers:
         lines.append(f"{report.open_writers:,} writers have not stopped cleanly; only --heads would show a cut tail.")
     return "\n".join(lines)

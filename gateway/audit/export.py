@@ -3,8 +3,10 @@
 import csv
 import gzip
 import io
-import tempfile
+import os
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from gateway.audit.filters import Filter
 from gateway.audit.labels import stream_labelled
 from gateway.audit.moments import iso_time
 from gateway.audit.queries import Stored, stream
+from gateway.whole_file import whole_file
 
 _ANNOTATION = ("status", "reason", "risk", "detector", "action", "rule", "token_count")
 _SCORES = ("entropy", "epr", "perplexity")
@@ -28,7 +31,8 @@ _COLUMNS = (
     *("overhead_seconds", "first_token_seconds", "hallucinated", "sampled_at_random", "labelled_by", "messages"),
     "response",
 )
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+# Where the list separator is a semicolon or a tab, a spreadsheet starts a cell after each, and after each line break.
+_BEFORE_FORMULA = re.compile(r'\A(?=[\t\r\n])|(?:\A|(?<=[;\t\r\n]))(?=(?:[^\S\t\r\n]|")*+[=+\-@＝＋－＠])')
 
 
 @dataclass
@@ -54,15 +58,25 @@ class Selection:
             found = stream_labelled(connection, *conditions, at_random=self.at_random)
         else:
             found = stream(connection, *conditions, attach=("text", "evidence") if self.evidence else ("text",))
-        for stored in found:
-            if stored.record["label"] and self.wanted.depends_on_score:  # what is left of the sample is not random
-                stored.record["label"]["sampled_at_random"] = False
+        for stored in map(self._without_bias, found):
             is_answer = stored.evidence or (stored.text and stored.record["outcome"] == "answered")
             if self.labelled and not is_answer:
                 self.unusable += 1
             else:
                 self.count += 1
                 yield stored
+
+    def _without_bias(self, stored: Stored) -> Stored:
+        """A row is part of the random sample only if its score decides neither that it is here nor what it holds."""
+        label = stored.record["label"]
+        if not label or not label["sampled_at_random"]:
+            return stored
+        has_text_by_score = stored.record["store_text"] == "withheld"
+        if self.wanted.depends_on_score or (has_text_by_score and not self.labelled):
+            label["sampled_at_random"] = False
+        elif has_text_by_score:
+            return stored._replace(text=None)
+        return stored
 
 
 def to_row(stored: Stored) -> dict[str, Any]:
@@ -86,7 +100,7 @@ def json_lines(found: Iterable[Stored]) -> Iterator[bytes]:
 
 def csv_lines(found: Iterable[Stored]) -> Iterator[bytes]:
     line = io.StringIO()
-    writer = csv.writer(line, quoting=csv.QUOTE_NONNUMERIC)  # so that no spreadsheet splits a cell at a semicolon
+    writer = csv.writer(line, quoting=csv.QUOTE_NONNUMERIC)
     yield ",".join(_COLUMNS).encode("utf-8-sig") + b"\r\n"  # without the mark, Excel assumes a legacy encoding
     for stored in found:
         row = to_row(stored)
@@ -102,20 +116,13 @@ def csv_lines(found: Iterable[Stored]) -> Iterator[bytes]:
 
 def write_file(path: Path, lines: Iterable[bytes]) -> None:
     """The file appears whole or not at all, readable by its owner only. A name that ends in .gz gets gzip."""
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
-            partial = Path(folder, path.name)
-            partial.touch(0o600)
-            with gzip.open(partial, "wb", compresslevel=4) if path.suffix == ".gz" else partial.open("wb") as file:
-                file.writelines(lines)
-            partial.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check the path after --out") from None
+    with whole_file(path) as file:
+        os.chmod(file.name, 0o600)
+        with gzip.GzipFile(path.name, "wb", 4, file) if path.suffix == ".gz" else nullcontext(file) as target:
+            target.writelines(lines)
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        value = value.replace("\0", "\ufffd")
-        is_formula = value.startswith(("\t", "\r", "\n")) or value.lstrip().startswith(_FORMULA_STARTS)
-        return f"'{value}" if is_formula else value
-    return to_json(value).decode() if isinstance(value, bool | dict | list) else value
+    if isinstance(value, bool | dict | list):
+        value = to_json(value).decode()
+    return _BEFORE_FORMULA.sub("'", value.replace("\0", "\ufffd")) if isinstance(value, str) else value

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Table, func, select, union
 
 from detectors.errors import InputError
+from detectors.lenient_json import restore
 from gateway.audit.catalog import scan
 from gateway.audit.database import read_blobs
 from gateway.audit.entry import clean, from_json
@@ -27,7 +28,8 @@ _IDS_A_QUERY = 5000
 class Stored(NamedTuple):
     position: int
     record: dict[str, Any]
-    """The fields of `Record`, and `writer`, `sequence`, `hash`, `label`, `text_stored` and `undelivered`."""
+    """The fields of `Record`, and `writer`, `sequence`, `hash`, `label`, `store_text`, `text_stored` and
+    `undelivered`."""
     history: list[dict[str, Any]]
     """The events about it, oldest first."""
     text: dict[str, Any] | None
@@ -112,18 +114,19 @@ def stream(connection: Connection, *conditions: ColumnElement[bool], attach: Att
 
 def fetch(connection: Connection, condition: ColumnElement[bool], *, attach: Attach = ()) -> list[Stored]:
     """The few records that meet a condition, by id."""
-    query = select(records.c.position, records.c.hash, records.c.text_digest, records.c.body).where(condition)
-    rows = connection.execute(query.order_by(records.c.id)).all()
+    query = select(records.c.position, records.c.hash, records.c.text_digest, records.c.store_text, records.c.body)
+    rows = connection.execute(query.where(condition).order_by(records.c.id)).all()
     positions = [row[0] for row in rows]
     histories = _histories(connection, positions)
     words = _attached(connection, texts, [row[0] for row in rows if row[2]]) if "text" in attach else {}
     numbers = _attached(connection, evidence, positions) if "evidence" in attach else {}
     found = []
-    for position, link, text_digest, body in rows:
+    for position, link, text_digest, store_text, body in rows:
         history = histories.get(position, [])
         record = {"version": FORMAT_VERSION, **from_json(body)}
         record["writer"], record["sequence"] = writer_and_sequence(position)
-        record.update(hash=link.hex(), label=None, text_stored=text_digest is not None, undelivered=False)
+        record.update(hash=link.hex(), label=None, undelivered=False)
+        record.update(store_text=store_text, text_stored=text_digest is not None)
         for event in history:
             if event["kind"] == "label":
                 record["label"] = {name: value for name, value in event.items() if name != "kind"}
@@ -131,11 +134,16 @@ def fetch(connection: Connection, condition: ColumnElement[bool], *, attach: Att
                 record["text_stored"] = False
             elif event["kind"] == "undelivered":
                 record["undelivered"] = True
-        text = from_json(words[position]) if position in words else None
-        if text:
-            del text["salt"]
+        text = _open_text(words[position]) if position in words else None
         found.append(Stored(position, record, history, text, numbers.get(position)))
     return found
+
+
+def _open_text(data: bytes) -> dict[str, Any]:
+    """The gateway stores text as it holds it, with a stand-in for each half of a surrogate pair."""
+    text: dict[str, Any] = from_json(data if data.isascii() else restore(data))
+    del text["salt"]
+    return text
 
 
 def _histories(connection: Connection, positions: Sequence[int]) -> dict[int, list[dict[str, Any]]]:

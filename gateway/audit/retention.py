@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select
@@ -20,6 +20,7 @@ from gateway.audit.segment import BLOCK_BITS, block_start
 _RECORDS_A_STEP = 1024
 _BYTES_A_STEP = 4 << 20
 _SEGMENTS_A_TRIM = 4
+_TIME_IN_ID = len("unc_") + 12
 
 
 def prune(
@@ -77,8 +78,21 @@ def erase_text(connection: Connection, chain: Chain, record_id: str, author: str
         erased = connection.execute(texts.delete().where(texts.c.position == position)).rowcount > 0
         if erased:
             append_event(connection, chain, "erase", author, position, id=record_id)
-    flush_journal(connection)
+    if not flush_journal(connection):
+        raise InputError(
+            "the text is erased, but SQLite's files keep a copy while another program, such as a backup, reads them; "
+            "run this again when that has ended"
+        )
     return erased
+
+
+def others_with_text(connection: Connection, record_id: str) -> Sequence[str]:
+    """The records of the same call, which hold the same prompt. None of their ids is older than the call's."""
+    call = require(connection, record_id).record["request_id"]
+    query = select(records.c.id).join_from(records, texts, records.c.position == texts.c.position)
+    since_the_call = records.c.id >= call[:_TIME_IN_ID]
+    query = query.where(since_the_call, records.c.id != record_id, records.c.body.contains(call, autoescape=True))
+    return connection.scalars(query.order_by(records.c.id)).all()
 
 
 def _next_step(connection: Connection, first: int, last: int, before: float) -> tuple[list[Row[Any]], bool]:

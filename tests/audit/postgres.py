@@ -35,10 +35,10 @@ class Cluster:
     def crash(self):
         self._run("pg_ctl", "stop", "--mode=immediate", check=False)
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         name, server = f"log_{uuid.uuid4().hex}", f"postgresql://qualm@127.0.0.1:{self.port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} ENCODING {encoding} TEMPLATE template0")
         return f"{server}/{name}"
 
     def _run(self, program, *arguments, check=True):

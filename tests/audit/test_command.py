@@ -1,8 +1,10 @@
 """`qualm audit list`, `show` and `export`."""
 
 import csv
+import gzip
 import io
 import json
+import os
 import time
 
 import pytest
@@ -74,8 +76,8 @@ def test_a_clients_text_cannot_steer_the_terminal(sqlite, audit):
 
 
 def test_csv_stays_text_in_a_spreadsheet(sqlite, audit):
-    formulas = ["=1+1", "+1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", "  =1", "＝1"]
-    plain = ['a;=1,"b"\nc', "日本語 😀"]
+    formulas = ["=1+1", "+1", "-2+3", "@SUM(A1)", "\tx", "\rx", "  =1", "＝1"]
+    plain = ['a;b,"c"\nd - e, -1', "日本語 😀"]
     write(sqlite, [record(answer(text), model=text, time=float(n)) for n, text in enumerate(formulas + plain)])
     data = audit(sqlite, "export", "--format", "csv").stdout_bytes
     rows = sorted(csv.DictReader(io.StringIO(data.decode("utf-8-sig"), newline="")), key=lambda row: row["time"])
@@ -85,11 +87,29 @@ def test_csv_stays_text_in_a_spreadsheet(sqlite, audit):
     assert float(rows[0]["entropy"]) == pytest.approx(answer().logprobs.scores()["entropy"])
 
 
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_csv_stays_text_whatever_the_spreadsheet_splits_at(sqlite, audit, delimiter):
+    texts = ["a;=1+1;", 'a;"=1+1";', "a\t@b", "\t=1", "\r=1", "a\n=1+1", "a\r\n  -1+1", "a; +1", 'a",=1+1']
+    write(sqlite, [record(answer(text, question=text), model=text) for text in texts])
+    data = audit(sqlite, "export", "--format", "csv").stdout_bytes.decode("utf-8-sig")
+    cells = [cell for row in csv.reader(io.StringIO(data, newline=""), delimiter=delimiter) for cell in row]
+    assert [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))] == []
+
+
+def test_an_export_is_private_and_replaces_only_a_plain_file(sqlite, audit, ids, tmp_path):
+    out, pipe = tmp_path / "rows.jsonl.gz", tmp_path / "pipe"
+    audit(sqlite, "export", "--out", out)
+    assert (out.stat().st_mode & 0o777, len(gzip.decompress(out.read_bytes()).splitlines())) == (0o600, 3)
+    os.mkfifo(pipe)
+    with pytest.raises(InputError, match="not a regular file"):
+        audit(sqlite, "export", "--out", pipe)
+    for name in ("audit.db", "audit.db-wal"):
+        with pytest.raises(InputError, match="the audit log itself"):
+            audit(sqlite, "export", "--out", tmp_path / name)
+
+
 def test_an_export_that_fails_leaves_the_earlier_one(sqlite, audit, ids, tmp_path, monkeypatch):
     out = tmp_path / "out" / "rows.csv"
-    with pytest.raises(InputError, match="--out"):
-        audit(sqlite, "export", "--out", out)
-    out.parent.mkdir()
     audit(sqlite, "export", "--out", out)
     earlier = out.read_text("utf-8-sig")
     monkeypatch.setattr(export, "to_row", lambda stored: 1 / 0)
@@ -97,8 +117,6 @@ def test_an_export_that_fails_leaves_the_earlier_one(sqlite, audit, ids, tmp_pat
         audit(sqlite, "export", "--out", out)
     assert (out.read_text("utf-8-sig"), list(out.parent.iterdir())) == (earlier, [out])
     assert earlier.startswith("id,time")
-    with pytest.raises(InputError, match="the audit log itself"):
-        audit(sqlite, "export", "--out", tmp_path / "audit.db")
 
 
 def test_mistakes_are_named(sqlite, audit, tmp_path):
@@ -108,9 +126,11 @@ def test_mistakes_are_named(sqlite, audit, tmp_path):
     write(sqlite, [record()])
     with pytest.raises(InputError, match="no record 'unc_1'"):
         audit(sqlite, "show", "unc_1")
-    for text in ("yesterday", "30", "03/01/2026", "-1d"):
+    for text in ("yesterday", "30", "03/01/2026", "-1d", "6M", ""):
         with pytest.raises(InputError, match="is no time"):
             audit(sqlite, "prune", f"--before={text}")
+    with pytest.raises(InputError, match="minutes or months"):
+        audit(sqlite, "prune", "--before=6m")
 
 
 def test_times():

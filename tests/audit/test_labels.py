@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from detectors.answer import Answer
 from detectors.errors import InputError
 from gateway.audit import labels
 from gateway.audit.chain import Chain
@@ -104,3 +105,36 @@ def test_a_sample_filtered_by_score_no_longer_counts_as_random(sqlite, audit):
         with pytest.raises(InputError, match="not random"):
             audit(sqlite, "export", "--sampled", *narrowing)
     assert json.loads(audit(sqlite, "export", "--sampled", "--since", "1d").stdout)["sampled_at_random"] is True
+
+
+def test_the_sample_is_shown_without_scores_and_its_skips_are_told(sqlite, audit):
+    (name,) = write(sqlite, [record(risk=0.875, action="block")])
+    for options in ((), ("--json",)):
+        shown = audit(sqlite, "sample", "--model", "small", *options).stdout
+        assert name in shown and "Paris is the capital" in shown
+        assert not any(word in shown for word in ("0.875", "entropy", "block", "withheld"))
+    audit(sqlite, "label", name, "skip")
+    assert "1 drawn records were skipped" in audit(sqlite, "export", "--sampled").stderr
+    assert "skipped" not in audit(sqlite, "export", "--sampled", "--model", "other").stderr
+
+
+def test_text_that_was_kept_for_its_score_is_no_part_of_the_sample(sqlite, audit):
+    """A detector that reads text would otherwise be certified on the blocked answers alone."""
+    config = replace(sqlite, store_text="withheld")
+    made = [record(action=action) for action in ("block", "allow", "block", "allow")]
+    for each in made[2:]:
+        each.answer = Answer("From a model without logprobs")
+    ids = write(config, made)
+    for _ in ids:
+        audit(
+            config, "label", json.loads(audit(config, "sample", "--model", "small", "--json").stdout)["id"], "correct"
+        )
+
+    def exported(*options):
+        return [json.loads(line) for line in audit(config, "export", *options).stdout.splitlines()]
+
+    for option in ("--sampled", "--labelled"):
+        rows = [(row["id"], row["sampled_at_random"], "response" in row) for row in exported(option)]
+        assert sorted(rows) == sorted((name, True, False) for name in ids[:2])
+    assert {row["id"] for row in exported() if "response" in row} == {ids[0], ids[2]}
+    assert not any(row["sampled_at_random"] for row in exported())

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 
 from detectors.errors import InputError
 from detectors.evidence import pack_evidence
-from gateway.audit import queries, retention
+from gateway.audit import database, queries, retention
 from gateway.audit.chain import Chain, known_chains
 from gateway.audit.filters import Filter
 from gateway.audit.labels import add_label
@@ -114,5 +114,26 @@ async def test_erased_text_is_gone_from_the_files_of_a_running_gateway(sqlite, a
     async with running(sqlite) as log:
         for each in (record(), target, *(record() for _ in range(50))):
             await log.append([each])
+        audit(sqlite, "erase", target.id)
+        assert not any(b"PRIVATE" in path.read_bytes() for path in tmp_path.glob("audit.db*"))
+
+
+def test_an_erasure_names_the_other_records_that_hold_the_prompt(config, audit):
+    first = record()
+    second = record(request_id=first.id, choice=1)
+    write(config, [second, first, record()])
+    assert audit(config, "erase", second.id).stdout.endswith(f"still hold its prompt: {first.id}\n")
+    assert json.loads(audit(config, "erase", first.id, "--json").stdout)["others_with_text"] == []
+
+
+async def test_an_erasure_says_when_a_reader_keeps_the_text_in_the_files(sqlite, audit, tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "_FLUSH_TRIES", 2)
+    target = record(answer("PRIVATE"))
+    async with running(sqlite) as log:
+        await log.append([target])
+        with connected(sqlite) as backup, database.transaction(backup, snapshot=True):
+            backup.execute(select(records)).all()
+            with pytest.raises(InputError, match="keep a copy"):
+                audit(sqlite, "erase", target.id)
         audit(sqlite, "erase", target.id)
         assert not any(b"PRIVATE" in path.read_bytes() for path in tmp_path.glob("audit.db*"))

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from gateway.audit.config import AuditConfig
 from gateway.cli.main import build_app
+from tests.support.gateway import exported
 from tests.support.replies import sure, unsure
 
 AUTH = {"client_keys": {"bot": "bot-key", "other": "other-key"}, "admin_keys": {"ada": "admin-key"}}
@@ -82,6 +83,15 @@ async def test_labelled_traffic_trains_a_detector_but_certifies_nothing(start, u
     assert qualm("train", rows, "--method", "wepr", "--out", folder).exit_code == 0
     assert qualm("evaluate", rows, "--detector", folder).exit_code == 0
     assert "at random" in str(qualm("threshold", rows, "--detector", folder, "--max-error", 0.3).exception)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_half_of_a_surrogate_pair_comes_back_as_it_was_sent(start, upstream, tmp_path, stream):
+    gateway, messages = await start(audit={"store_text": "all"}), [{"role": "user", "content": "Cut \\\ud83d"}]
+    upstream.say(sure("Also 😀 cut \ud83d"))
+    await gateway.ask(stream=stream, messages=messages)
+    (row,) = await exported(tmp_path)
+    assert (row["messages"], row["response"]) == (messages, "Also 😀 cut \ud83d")
 
 
 async def test_with_the_log_off_no_database_is_opened(start, tmp_path):

@@ -78,3 +78,19 @@ def test_a_first_start_on_sqlite_loads_neither_alembic_nor_psycopg(sqlite):
     )
     result = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True)
     assert result.stdout.strip() == b"set()", result.stderr
+
+
+def test_a_database_that_cannot_spell_every_name_is_refused(postgres):
+    with pytest.raises(InputError, match="encoding LATIN1"):
+        write(AuditConfig(url=postgres.new_database("LATIN1")), [])
+    config = AuditConfig(url=postgres.new_database("SQL_ASCII"))
+    write(config, [record(model="日本")])
+    with connected(config) as connection:
+        assert (verify(connection, config).ok, len(queries.page(connection, Filter(model="日本")).records)) == (True, 1)
+
+
+@pytest.mark.parametrize("password", ["SECRET@SECRET", "SECRET@SECRET/SECRET", "SECRET@SECRET?SECRET"])
+def test_a_password_with_a_bare_at_sign_is_refused_and_not_shown(password):
+    with pytest.raises(InputError, match="%40") as refusal:
+        database.Database(AuditConfig(url=f"postgresql://qualm:{password}@127.0.0.1/qualm"))
+    assert "SECRET" not in str(refusal.value)

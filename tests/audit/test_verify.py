@@ -129,6 +129,42 @@ def test_a_catalog_that_hides_records_is_reported(config, connection):
     assert problem(connection, config).kind == "catalog"
 
 
+def test_a_catalog_that_is_garbled_or_counts_records_that_never_were_is_reported(config, connection):
+    segments, block = schema.segments, FIRST >> 12
+    real = connection.execute(select(segments).where(segments.c.block == block)).one()._asdict()
+    connection.execute(segments.insert().values(real | {"block": block + 5}))
+    assert problem(connection, config).kind == "catalog"
+    connection.execute(segments.delete().where(segments.c.block == block + 5))
+    connection.execute(segments.update().values(pruned=1))
+    connection.execute(segment_columns.update().values(data=b"?"))
+    assert problem(connection, config).kind == "catalog"
+
+
+def test_text_that_came_back_after_its_erasure_is_named(config, ids, connection, audit):
+    backup = connection.execute(select(texts).where(at(texts, 2))).one()
+    audit(config, "erase", ids[1])
+    connection.execute(texts.insert().values(backup._asdict()))
+    assert problem(connection, config).id == ids[1]
+
+
+def test_a_saved_head_shows_a_change_that_was_then_pruned(config, connection, audit):
+    heads = current_heads(connection)
+    heads.writers[1].hash = "0" * 64
+    audit(config, "prune", "--before", "0s")
+    assert "changed before it was pruned" in problem(connection, config, heads).message
+
+
+def test_saved_heads_end_the_time_in_which_a_log_had_no_key(sqlite):
+    keyed = replace(sqlite, chain_key="new")
+    write(sqlite, [record()])
+    (name,) = write(keyed, [record()])
+    with connected(keyed) as connection:
+        heads = current_heads(connection)
+        assert verify(connection, keyed, heads, allow_unkeyed=True).ok
+        add_label(connection, Chain(None), name, False, "a forger", by_admin=True)
+        assert verify(connection, keyed, heads, allow_unkeyed=True).problems[0].kind == "unkeyed"
+
+
 def test_keys(sqlite, audit):
     (name,) = write(sqlite, [record()])
     old = replace(sqlite, chain_key="old")
