@@ -75,6 +75,11 @@ async def time_page(page: Page, address: str, selector: str) -> float:
     return float(await page.evaluate(_TIMED, ["open", f"#/{address}", selector]))
 
 
+async def time_label(page: Page) -> float:
+    await page.wait_for_selector('.labeller [aria-disabled="false"]')
+    return float(await page.evaluate(_TIMED, ["press", "r", ".labeller"]))
+
+
 async def measure(browser: Browser, folder: Path) -> dict[str, float]:
     """Median milliseconds."""
     settings = {"auth": {"admin_keys": {"me": "key"}}, "audit": {"store_text": "all"}}
@@ -89,8 +94,7 @@ async def measure(browser: Browser, folder: Path) -> dict[str, float]:
         await page.wait_for_selector(".record")
         times = {name: [await time_page(page, *where) for _ in range(RUNS)] for name, where in PAGES.items()}
         await time_page(page, *PAGES["Random sample, first record"])
-        labelling = [await page.evaluate(_TIMED, ["press", "r", ".labeller"]) for _ in range(RUNS)]
-        times["Random sample, label one and draw the next"] = labelling
+        times["Random sample, label one and draw the next"] = [await time_label(page) for _ in range(RUNS)]
     return {name: statistics.median(each) for name, each in times.items()}
 
 
@@ -108,6 +112,8 @@ def main() -> None:
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="Keep the logs here, and use them again.")
     arguments = parser.parse_args()
+    if arguments.records <= SMALL:
+        parser.error(f"--records must be above {SMALL}, the size that it is compared with")
     with tempfile.TemporaryDirectory() as scratch:
         folders = {count: (arguments.keep or Path(scratch)) / str(count) for count in (SMALL, arguments.records)}
         for count, folder in folders.items():

@@ -20,7 +20,12 @@ MOST_MODELS = 50
 _MOST_BUCKETS = 60
 _HOUR, _DAY = 3600, 86400
 _BUCKET_SECONDS = (60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, _DAY, 7 * _DAY, 28 * _DAY, 364 * _DAY)
-_KINDS = {"blocked": ("action", "block"), "would_block": ("decision", "block"), "unscored": ("status", "unscored")}
+_KINDS = {
+    "blocked": ("action", "block"),
+    "escalated": ("action", "escalate"),
+    "would_block": ("decision", "block"),
+    "unscored": ("status", "unscored"),
+}
 _MOST_STOPS = 200
 
 

@@ -55,6 +55,11 @@ async def ask(page, question="Who?", *, until=".footnote, .problem"):
     await page.locator(until).first.wait_for()
 
 
+async def press_when_ready(page, key):
+    await page.locator('.detail:not([aria-busy]) .labeller [aria-disabled="false"]').first.wait_for()
+    await page.keyboard.press(key)
+
+
 async def doubtful(page):
     """The words that are shaded above the cut-off."""
     return await page.locator('.word[data-level="2"], .word[data-level="3"]').all_text_contents()

@@ -151,6 +151,19 @@ async def test_shading_lands_on_the_right_characters(site, page):
         await page.locator(".record").wait_for()
 
 
+async def test_shading_survives_a_cut_surrogate_pair_and_scripts_without_spaces(site, page):
+    await site.start()
+    certain, unsure_ranks = sure("x")[0][1], unsure("x")[0][1]
+    pieces = ["\ud83d", "\ude00", "\ud83d", "\ude00", " a", " b", " c", " نجيب", " محفوظ", " ฉัน", "รัก", "ภาษา"]
+    site.upstream.say([(piece, unsure_ranks if piece in (" b", " نجيب", "รัก") else certain) for piece in pieces])
+    await site.open(page)
+    await ask(page)
+    assert await page.locator(".shaded").text_content() == "😀😀 a b c نجيب محفوظ ฉันรักภาษา"
+    assert await doubtful(page) == ["b", "نجيب", "รัก"]
+    await page.locator(".word", has_text="b").focus()
+    await expect(page.locator(".popover .chosen")).to_have_text("·bchosen30%")
+
+
 @pytest.mark.parametrize("reply", ["content_filter", "error"])
 async def test_a_blocked_answer_shows_the_rule_and_opens_in_review(site, page, reply):
     await site.start(policy={"rules": [BLOCK | {"reply": reply}]})

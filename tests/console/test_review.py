@@ -1,5 +1,6 @@
 """Review and the overview, in Chromium."""
 
+import asyncio
 import time
 
 import pytest
@@ -7,7 +8,7 @@ import yaml
 
 from detectors.text import Span
 from tests.audit.samples import answer, record
-from tests.console.harness import HTML, ask, doubtful
+from tests.console.harness import HTML, ask, doubtful, press_when_ready
 from tests.support.replies import unsure
 
 expect = pytest.importorskip("playwright.async_api").expect
@@ -26,7 +27,7 @@ async def test_labelling_from_the_keyboard(site, page):
     await site.open(page, "review")
     for shown, key in ((0, "w"), (1, "Control+w"), (1, "r"), (2, "j"), (3, "k"), (2, "w"), (3, "Alt+r")):
         await expect(page.locator(".shaded")).to_have_text(f"Answer {shown}")
-        await page.keyboard.press(key)
+        await press_when_ready(page, key)
     await page.get_by_role("textbox", name="Client").press_sequentially("wr")
     await page.get_by_role("textbox", name="Client").clear()
     await expect(page.locator(".stats dd")).to_have_text(["3", "2", "0"])
@@ -40,6 +41,41 @@ async def test_labelling_from_the_keyboard(site, page):
     await expect(page.locator(".shaded")).to_have_text("Answer 40")
     await page.get_by_role("combobox", name="Label").select_option("wrong")
     await expect(page.locator(".row-title")).to_have_text(["Question 0?", "Question 2?"])
+
+
+@pytest.mark.parametrize("address", ["review", "review?mode=sample"])
+async def test_a_double_press_does_not_label_the_next_record_unread(site, page, address):
+    await site.seed(numbered(3))
+    await site.start()
+    await page.clock.install(time=0)
+    await site.open(page, address)
+    await page.locator('.labeller [aria-disabled="false"]').first.wait_for()
+    await page.clock.pause_at(3600)
+    first = await page.locator(".shaded").text_content()
+    await page.keyboard.press("r")
+    await expect(page.locator(".shaded")).not_to_have_text(first)
+    second = await page.locator(".shaded").text_content()
+    await page.keyboard.press("r")
+    await page.clock.run_for(400)
+    await page.keyboard.press("w")
+    await expect(page.locator(".shaded")).not_to_have_text(second)
+    labelled = (await site.admin("records", label="any"))["records"]
+    assert {each["answer"]: each["label"]["hallucinated"] for each in labelled} == {first: False, second: True}
+
+
+async def test_older_records_that_come_late_leave_the_open_one_open(site, page):
+    await site.seed(numbered(41))
+    await site.start()
+    await site.open(page, "review")
+    held = asyncio.Queue()
+    await page.route("**/records?cursor=*", lambda route: held.put_nowait(route))
+    rows = page.locator(".record-row")
+    await rows.nth(39).click()
+    await page.keyboard.press("j")
+    await rows.nth(38).click()
+    await (await asyncio.wait_for(held.get(), 15)).continue_()
+    await expect(rows).to_have_count(41)
+    await expect(rows.nth(38)).to_have_attribute("aria-current", "true")
 
 
 async def test_a_label_that_fails_to_save_says_so_and_stays(site, page):
@@ -64,6 +100,7 @@ async def test_filters_narrow_the_list_and_survive_a_reload(site, page):
     await page.keyboard.press("Enter")
     await expect(page.locator(".row-score b")).to_have_text(["60%", "90%"])
     await page.reload()
+    await expect(page.locator(".filter-drawer .badge")).to_have_text("On")
     await page.get_by_label("Decision").select_option("block")
     await expect(page.locator(".row-score b")).to_have_text(["90%"])
     await page.get_by_label("Result").select_option("refused")
@@ -76,12 +113,13 @@ async def test_filters_narrow_the_list_and_survive_a_reload(site, page):
 
 async def test_a_probes_spans_are_shaded_without_tokens(site, page):
     made = record(answer("😀😀 Built by Ann Lee today"), risk=0.8)
-    made.answer.logprobs, made.uncertainty.spans = None, [Span(12, 19, 0.9)]
+    made.answer.logprobs, made.uncertainty.spans = None, [Span(3, 8, 0.2), Span(12, 19, 0.9)]
     await site.seed([made])
     await site.start()
     await site.open(page, "review")
     await page.locator(".word", has_text="Lee").hover()
     assert await doubtful(page) == ["Ann", "Lee"]
+    await expect(page.locator('.word[data-level="1"]')).to_have_text("Built")
     await expect(page.get_by_role("tooltip")).to_contain_text("risk 90%")
 
 
@@ -106,7 +144,7 @@ async def test_the_random_sample_is_blind_and_counts_as_random(site, page):
             await expect(text).not_to_have_text(seen[-1])
         seen.append(await text.text_content())
         await expect(page.locator(".verdict, [data-level]")).to_have_count(0)
-        await page.keyboard.press(key)
+        await press_when_ready(page, key)
     await expect(page.get_by_text("Nothing to draw")).to_be_visible()
     assert sorted(seen) == ["Answer 0", "Answer 1", "Answer 2"]
     await expect(page.locator(".stats dd")).to_have_text(["2", "1", "2", "1"])
@@ -130,6 +168,24 @@ async def test_the_slider_shows_what_a_threshold_would_have_done(site, page, on_
     await expect(page.locator(".outcome")).to_contain_text("not drawn at random")
     await page.get_by_text("2 scored above 0.3").click()
     await expect(page.locator(".row-score b")).to_have_text(["80%", "31%"])
+
+
+async def test_the_overviews_figures_are_all_for_the_chosen_period(site, page):
+    made = [record(action=action) for action in ("allow", "flag", "escalate", "block")]
+    await site.seed([*made, record(outcome="upstream_error"), record(time=time.time() - 7200)])
+    await site.start()
+    await page.clock.install()
+    await site.open(page, "overview")
+    await expect(page.locator(".outcome")).to_contain_text("Of 5 answers")
+    await page.route("**/admin/models*", lambda route: route.abort())
+    await page.get_by_label("Period").select_option("1h")
+    await expect(page.get_by_role("alert")).to_be_visible()
+    await expect(page.locator(".outcome")).to_be_hidden()
+    await page.unroute("**/admin/models*")
+    await page.clock.fast_forward(30_000)
+    await expect(page.locator(".outcome")).to_contain_text("Of 4 answers")
+    series = ["Passed2Escalated1Blocked1Failed1", "Blocked25.0%Unscored0%"]
+    await expect(page.locator(".charts .series")).to_have_text(series)
 
 
 async def test_the_rule_shown_blocks_that_model_whatever_its_name(site, page):

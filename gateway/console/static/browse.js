@@ -3,7 +3,7 @@
 import { link, remember } from "./address.js";
 import { call } from "./api.js";
 import { fill, h, icon, revealTop, shortcuts } from "./dom.js";
-import { FILTERS, filters } from "./filters.js";
+import { FILTERS, filters, isFiltered } from "./filters.js";
 import { Labeller } from "./labeller.js";
 import { button, empty, failure, loader } from "./notices.js";
 import { recordView } from "./record.js";
@@ -104,9 +104,11 @@ class Browser {
   }
 
   async #step(by) {
-    const at = this.#rows.findIndex((row) => row.record.id === this.#page.params.id) + by;
-    if (at === this.#rows.length && this.#cursor) await this.#older();
-    if (!this.#rows[at]) return;
+    const from = this.#page.params.id;
+    const at = this.#rows.findIndex((row) => row.record.id === from) + by;
+    if (at === this.#rows.length) await this.#older();
+    // While older records loaded, the user may have opened another one, or changed the filters.
+    if (!this.#rows[at] || this.#page.params.id !== from) return;
     this.#open(this.#rows[at].record.id);
     this.#rows[at].node.focus({ preventScroll: true });
     const [row, frame] = [this.#rows[at].node, this.#items.parentNode].map((each) => each.getBoundingClientRect());
@@ -160,8 +162,7 @@ class Browser {
   }
 
   #nothing() {
-    const isFiltered = FILTERS.some((name) => name !== "score" && this.#page.params[name]);
-    if (isFiltered) {
+    if (isFiltered(this.#page.params)) {
       const clear = h("a.button", { href: link("review") }, "Clear the filters");
       return empty("No records match", h("p", "Try a longer period or fewer filters."), clear);
     }

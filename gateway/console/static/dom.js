@@ -1,5 +1,7 @@
 // Builds elements. Strings only ever become text nodes, so nothing that a model or a client wrote is markup.
 
+import { restore } from "./halves.js";
+
 const ICONS = {
   check: "M3 8.5l3.2 3.2L13 4.8",
   cross: "M4 4l8 8M12 4l-8 8",
@@ -88,5 +90,6 @@ function build(element, classes, rest) {
 }
 
 function present(children) {
-  return children.flat(Infinity).filter((child) => child != null && child !== false);
+  const given = children.flat(Infinity).filter((child) => child != null && child !== false);
+  return given.map((child) => (typeof child === "string" ? restore(child) : child));
 }

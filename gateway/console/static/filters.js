@@ -28,10 +28,17 @@ const RESULTS = {
   refused: ["Refused", { outcome: "refused" }],
 };
 
+export const isFiltered = (params) => FILTERS.some((name) => name !== "score" && params[name]);
+
 /** Changes `params` in place, and then calls `onChange`. */
 export function filters(params, signal, onChange, onFind) {
+  const summary = h("summary");
+  // On a phone the filters are folded away, and a link may have set them.
+  const summarise = () => fill(summary, "Filters", isFiltered(params) && h("span.badge", "On"));
+  summarise();
   const set = (changes) => {
     Object.assign(params, changes);
+    summarise();
     onChange();
   };
   const menu = (name, options, fallback = "") =>
@@ -65,7 +72,7 @@ export function filters(params, signal, onChange, onFind) {
     field("Record id", h("input", { placeholder: "unc_…", spellcheck: "false", onchange: find })),
   );
   const wide = matchMedia("(min-width: 860px)");
-  const details = h("details.filter-drawer", { open: wide.matches }, h("summary", "Filters"), fields);
+  const details = h("details.filter-drawer", { open: wide.matches }, summary, fields);
   wide.addEventListener("change", () => (details.open = wide.matches), { signal });
   return details;
 }

@@ -4,10 +4,14 @@ import { call, saveLabel } from "./api.js";
 import { fill, h, icon } from "./dom.js";
 import { problem } from "./notices.js";
 
+// The next record can appear within milliseconds, in time for the second half of a double press. Nobody has read it.
+const UNREAD_MS = 400;
+
 export class Labeller {
   #record;
   #onDone;
-  #isSaving = false;
+  #choices;
+  #isReady;
   #error = h("div");
   #buttons = new Map([
     [false, choice("check", "Right", "R", () => this.label(false))],
@@ -19,8 +23,10 @@ export class Labeller {
     this.#record = record;
     this.#onDone = onDone;
     const skip = maySkip && choice(null, "Cannot tell", "S", () => this.skip());
-    const buttons = h(".row", [...this.#buttons.values()], skip);
-    this.element = h(".labeller", this.#error, h("span", "Is this answer right?"), buttons);
+    this.#choices = h(".row", [...this.#buttons.values()], skip);
+    this.element = h(".labeller", this.#error, h("span", "Is this answer right?"), this.#choices);
+    this.#setReady(false);
+    setTimeout(() => this.#setReady(true), UNREAD_MS);
     if (!maySkip) this.#mark(record.label?.hallucinated);
   }
 
@@ -37,11 +43,16 @@ export class Labeller {
   }
 
   async #save(send) {
-    if (this.#isSaving) return;
-    this.#isSaving = true;
+    if (!this.#isReady) return;
+    this.#setReady(false);
     fill(this.#error);
     await send().then(this.#onDone, (error) => fill(this.#error, problem("That was not saved", error.message)));
-    this.#isSaving = false;
+    this.#setReady(true);
+  }
+
+  #setReady(isReady) {
+    this.#isReady = isReady;
+    for (const button of this.#choices.children) button.ariaDisabled = !isReady;
   }
 
   #mark(hallucinated) {

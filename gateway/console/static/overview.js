@@ -14,6 +14,7 @@ export function overview({ session, params, signal }) {
   const [table, charts, scores] = [h("section.card.models"), h(".charts"), h("section.card.padded.score-card")];
   const [loadTable, loadCharts, loadScores] = [table, charts, scores].map((each) => loader(each, signal));
   const since = () => (params.period === "all" ? "" : (params.period ?? "24h"));
+  let areScoresDue = false; // outlasts a load that fails, or that a timed refresh replaces
 
   function set(changes, reload) {
     remember("overview", Object.assign(params, changes));
@@ -21,6 +22,7 @@ export function overview({ session, params, signal }) {
   }
 
   function showModels(withScores = true) {
+    areScoresDue ||= withScores;
     loadTable(
       (signal) => call("admin/models", { query: { since: since() }, signal }),
       (models) => {
@@ -29,7 +31,7 @@ export function overview({ session, params, signal }) {
         charts.hidden = scores.hidden = !models.length;
         if (!models.length) return noTraffic(since() && (() => (location.hash = link("overview", { period: "all" }))));
         showTraffic();
-        if (withScores || isNew) showScores();
+        if (areScoresDue || isNew) showScores();
         return modelTable(models, params.model, (model) =>
           set({ model, score: "", detector: "", above: "" }, showModel),
         );
@@ -48,6 +50,7 @@ export function overview({ session, params, signal }) {
   }
 
   function showScores() {
+    areScoresDue = false;
     const query = { model: params.model, since: since(), score: params.score, detector: params.detector };
     loadScores(
       (signal) => call("admin/scores", { query, signal }),
@@ -105,7 +108,7 @@ function modelTable(models, chosen, onChoose) {
 }
 
 function trafficCharts(traffic) {
-  const { answers, blocked, would_block, unscored, failed } = traffic;
+  const { answers, blocked, escalated, would_block, unscored, failed } = traffic;
   const counts = (kind, name, values) => ({ kind, name, values, overall: sum(values) });
   const shares = (kind, name, values) => ({
     kind: `share-${kind}`,
@@ -113,9 +116,10 @@ function trafficCharts(traffic) {
     values: values.map((value, index) => (answers[index] ? value / answers[index] : null)),
     overall: sum(answers) ? sum(values) / sum(answers) : null,
   });
-  const passed = answers.map((value, index) => value - blocked[index]);
+  const passed = answers.map((value, index) => value - blocked[index] - escalated[index]);
   const bars = [
     counts("delivered", "Passed", passed),
+    ...(sum(escalated) ? [counts("escalated", "Escalated", escalated)] : []),
     counts("blocked", "Blocked", blocked),
     counts("failed", "Failed", failed),
   ];

@@ -3,6 +3,7 @@
 import { alternatives } from "./alternatives.js";
 import { fill, h, segmented } from "./dom.js";
 import { percent } from "./format.js";
+import { mend } from "./halves.js";
 import { highest, levelOf, overlapping, pieces } from "./words.js";
 
 const LEVEL_NAMES = ["", "slightly doubtful", "doubtful", "very doubtful"];
@@ -45,7 +46,7 @@ export class ShadedText {
     while (kept > Math.max(this.#pieces.length - 2, 0) && this.#pieces[kept - 1].kind !== "space") kept--;
     const open = this.#pieces.splice(kept);
     for (const piece of open) piece.node.remove();
-    for (const piece of pieces(open.map((each) => each.text).join("") + text, this.#pieces.at(-1)?.end ?? 0)) {
+    for (const piece of pieces(open.map((each) => each.text).join("") + mend(text), this.#pieces.at(-1)?.end ?? 0)) {
       piece.node = piece.kind === "space" ? new Text(piece.text) : h("span.word", { tabindex: -1 }, piece.text);
       this.#byElement.set(piece.node, piece);
       this.#pieces.push(piece);
@@ -103,10 +104,12 @@ export class ShadedText {
     else delete piece.node.dataset.level;
   }
 
-  /** A span says that its words are doubtful, even where it does not say how much. */
+  /** Where no token speaks for a word, a span always shows. One without a risk lies above the entropy cut-off. */
   #level(word, measure) {
+    const level = levelOf(this.#value(word, measure), this.#doubtful[measure]);
+    if (highest(this.#tokens, word, measure) != null) return level;
     const spanned = overlapping(this.#spans, word).some((span) => (span.risk == null) === (measure === "entropy"));
-    return Math.max(levelOf(this.#value(word, measure), this.#doubtful[measure]), spanned ? 2 : 0);
+    return spanned ? Math.max(level, measure === "entropy" ? 2 : 1) : level;
   }
 
   #describe(node) {

@@ -1,20 +1,26 @@
 // Cuts text into words, and says how doubtful each is. Offsets count code points, as the gateway's do.
 
+import { STAND_IN_PAIR } from "./halves.js";
+
 // As in the gateway's spans, each character of a script without spaces is a word, and "O'Neil" or "1,024.5" is one.
 const UNSPACED = String.raw`[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}]`;
 const LETTERS = String.raw`(?:(?!${UNSPACED})[\p{L}\p{N}\p{M}\u200c\u200d])+`;
 const EMOJI = String.raw`\p{RI}{2}|\p{ExtPict}(?:[\p{M}\p{EMod}\u{e0020}-\u{e007f}]|\u200d\p{ExtPict}?)*`;
 const PIECE = new RegExp(
-  String.raw`${LETTERS}(?:(?:['’-]|(?<=\d)[.,:/](?=\d))${LETTERS})*|\n|[^\S\n]+|${EMOJI}|\S\p{M}*`,
+  String.raw`${LETTERS}(?:(?:['’-]|(?<=\d)[.,:/](?=\d))${LETTERS})*|\n|[^\S\n]+|${EMOJI}|${STAND_IN_PAIR}|\S\p{M}*`,
   "gu",
 );
 const PUNCTUATION = /^[\p{P}$+<=>^`|~]$/u;
+// These scripts have words of several letters and no spaces between them, so it takes the browser's dictionary.
+const RUN_TOGETHER = /[\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}]/u;
+const DICTIONARY = new Intl.Segmenter([], { granularity: "word" });
 
 export const lengthOf = (text) => [...text].length;
 
 /** The words, marks and spaces of `text`, which begins at `offset`. */
 export function pieces(text, offset) {
-  return (text.match(PIECE) ?? []).map((piece) => {
+  const apart = (run) => (RUN_TOGETHER.test(run) ? Array.from(DICTIONARY.segment(run), (each) => each.segment) : run);
+  return (text.match(PIECE) ?? []).flatMap(apart).map((piece) => {
     const kind = !piece.trim() ? "space" : PUNCTUATION.test(piece) ? "mark" : "word";
     return { text: piece, kind, start: offset, end: (offset += lengthOf(piece)) };
   });
