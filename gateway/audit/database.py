@@ -73,6 +73,8 @@ class Database:
             if found != schema.VERSION:
                 with locked(connection):
                     self._migrate(connection)
+            if create and not self.path:  # a standby, or a user without rights, fails here and not at the first answer
+                connection.exec_driver_sql(f"INSERT INTO {schema.writers.name} SELECT 0, 0 WHERE false")
 
     def _check_encoding(self, connection: Connection) -> None:
         """One name that the database cannot spell would fail every commit from then on."""

@@ -94,3 +94,12 @@ def test_a_password_with_a_bare_at_sign_is_refused_and_not_shown(password):
     with pytest.raises(InputError, match="%40") as refusal:
         database.Database(AuditConfig(url=f"postgresql://qualm:{password}@127.0.0.1/qualm"))
     assert "SECRET" not in str(refusal.value)
+
+
+def test_a_read_only_database_can_be_checked_but_stops_a_gateways_start(postgres, audit):
+    url = postgres.new_database()
+    write(AuditConfig(url=url), [record()])
+    standby = AuditConfig(url=f"{url}?options=-c default_transaction_read_only%3Don")
+    assert audit(standby, "verify").stdout.startswith("OK: 1 records")
+    with pytest.raises(InputError, match="read-only"):
+        write(standby, [])
