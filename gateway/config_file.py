@@ -18,6 +18,11 @@ from gateway.config import Config, Upstream, is_loopback
 from gateway.section import Section
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+_HINTS = {
+    "{": 'inside {...} or [...], write "${NAME}" in quotes',
+    "\t": "indent with spaces, not tabs",
+    "`": "remove the Markdown fence",
+}
 
 
 class _Loader(yaml.SafeLoader):
@@ -28,6 +33,10 @@ class _Loader(yaml.SafeLoader):
             if key.value in names[:position]:
                 raise yaml.MarkedYAMLError(problem=f"`{key.value}` is set twice; keep one", problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
+
+
+# No key takes a date, and a name such as 2024-07-18 is meant as text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def load_config(
@@ -79,18 +88,20 @@ def check_exposure(config: Config) -> None:
 
 def _read(path: Path) -> Config:
     try:
-        document = yaml.load(path.read_bytes(), _Loader)
+        data = path.read_bytes()
+        document = yaml.load(data, _Loader)
         config = msgspec.convert(_expand(document or {}, ""), Config, strict=False)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path after --config") from None
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a key
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = ' (inside {...} or [...], write "${NAME}" in quotes)' if "'{'" in str(error.problem) else ""
-        raise InputError(f"{path}, line {line}: {error.problem}{hint}") from None
+        raise InputError(f"{path}, line {line}: {error.problem}{_hint(str(error.problem), data)}") from None
     except yaml.YAMLError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (msgspec.ValidationError, InputError) as error:
         raise InputError(f"{path}: {_explain(str(error))}") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deep, or an anchor holds itself; write the values out") from None
 
     def beside(name: str) -> str:
         return name if name.startswith("builtin:") else str(path.parent / Path(name).expanduser())
@@ -104,6 +115,13 @@ def _read(path: Path) -> Config:
         routes=tuple(map(with_ca, config.routes)),
         detectors=tuple(replace(entry, path=beside(entry.path)) for entry in config.detectors),
     )
+
+
+def _hint(problem: str, data: bytes) -> str:
+    hints = [hint for character, hint in _HINTS.items() if repr(character) in problem]
+    if not hints and "\xa0".encode() in data:
+        hints = ["the file has no-break spaces, as text from a web page does; type plain spaces in their place"]
+    return f" ({hints[0]})" if hints else ""
 
 
 def _expand(value: Any, key: str) -> Any:
