@@ -53,6 +53,10 @@ async def collect(job: Job) -> Summary:
     summary = Summary(str(job.out))
     with journal_for(job.out) as journal:
         saved = _matching_rows(job, journal)
+        for n, each in enumerate(job.questions):
+            # An earlier run without --missing-context has already asked the half with the passages.
+            if each.context_missing is False and each.id in saved and saved[each.id].context_missing is None:
+                journal.put(journal.get(each.id) | {"context_missing": False}, n)
         pending = [(n, each) for n, each in enumerate(job.questions) if _has_work(job, each, saved.get(each.id))]
         if saved:
             tell(f"{job.out} has {len(saved)} answers; {len(pending)} questions are left to ask or grade.")

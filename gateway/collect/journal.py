@@ -29,6 +29,7 @@ class Saved(msgspec.Struct):
     answers: list[str] = []
     hallucinated: Any = None
     grader: str | None = None
+    context_missing: Any = None
 
     @property
     def label(self) -> bool | None:

@@ -196,6 +196,14 @@ def test_missing_context_asks_with_and_without_the_passage(collect, out):
     assert "context" not in rows[1]
 
 
+def test_missing_context_completes_an_earlier_plain_run(collect, out):
+    asked = [{"question": "Where?", "context": "In Lima.", "answers": ["Lima"]}]
+    with scripted_upstream(lima) as server:
+        collect(server, asked=asked)
+        collect(server, "--missing-context", asked=asked)
+    assert ([row["context_missing"] for row in read_lines(out)], len(server.requests)) == ([False, True], 2)
+
+
 def test_adapts_to_what_the_upstream_refuses(collect, out):
     def strict(request):
         if "max_tokens" in request:
