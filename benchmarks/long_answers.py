@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.recordings import LONG, SHORT, Recordings, fitted, labels, table
-from detectors.answer import Answer
+from detectors.answer import Answer, message_text
 from detectors.detector import Detector
 from detectors.logprobs import Logprobs
 from detectors.metrics import roc_auc
-from detectors.rows import Row
+from detectors.rows import Row, question_messages
 
 FILLER = ["I", " hope", " that", " this", " helps", " with", " your", " question", " today", "."]
 
@@ -47,6 +47,20 @@ def measure(detector: Detector, rows: Sequence[Row], change: Callable[[Answer], 
     return figures if given.all() else f"{figures}; no risk for {1 - given.mean():.0%}"
 
 
+def among_facts(rows: Sequence[Row]) -> Callable[[Answer], Answer]:
+    """Puts an answer among nine right answers to other questions, which the prompt asks too."""
+    right = [row.answer for row in rows if not row.hallucinated]
+
+    def change(answer: Answer) -> Answer:
+        random = np.random.default_rng(list(answer.text.encode()))
+        parts = [right[n] for n in random.choice(len(right), 9, replace=False)]
+        parts.insert(random.integers(10), answer)
+        question = " ".join(message_text(part.messages[-1]) for part in parts)
+        return joined(parts, replace(answer, messages=question_messages(question)))
+
+    return change
+
+
 def main() -> None:
     data = Recordings()
     pad = filler(20)
@@ -55,6 +69,7 @@ def main() -> None:
             "as recorded": lambda answer: answer,
             f"amid {20 * sentences} tokens of filler": lambda a, n=sentences: joined([*[pad] * n, a, *[pad] * n], a),  # type: ignore[misc]
             "said ten times": lambda answer: joined([answer] * 10, answer),
+            "among nine right answers": among_facts(data.test(name)),
         }
         detectors = [fitted(data.training(name), method, k) for method, k in (("wepr", 15), ("logprobs", 5))]
         lines = [

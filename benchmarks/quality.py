@@ -2,7 +2,8 @@
 
     QUALM_REFERENCE_DIR=... python -m benchmarks.quality
 
-The test portion is 30% of the groups, by a hash. Features and priors were chosen on the other groups of all four sets.
+The test portion is 30% of the groups, by a hash. Features and priors were chosen on the other groups of all four sets,
+but the feature for quoted passages was added after a look at the missing-context test rows.
 Every detector here is fitted on the other TriviaQA groups, and scored on the test portion.
 """
 
@@ -14,11 +15,12 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.recordings import LONG, MISSING_CONTEXT, SHORT, WEB, Recordings, fitted, labels, risks, table
 from detectors.logprobs import Floats
-from detectors.metrics import bootstrap, calibration_error, pr_auc, roc_auc
+from detectors.metrics import bootstrap, calibration_error, calibration_noise, pr_auc, roc_auc
 from detectors.rows import Row
 
 Scorer = Callable[[Sequence[Row]], Floats]
 FEW, DRAWS = 250, 20
+BEST = "`logprobs`, K=5"
 
 
 def contributions(rows: Sequence[Row], k: int = 15) -> Floats:
@@ -55,7 +57,7 @@ def contenders(data: Recordings, rows: Sequence[Row]) -> dict[str, Scorer]:
         scorers["`artefactual` WEPR, K=15"] = lambda others: peer.predict_proba(data.completions(others))[:, 1]
     except ImportError:
         print("artefactual is not installed, so it is left out.\n")
-    return scorers | {"`logprobs`, K=5": ours(rows, "logprobs", 5)}
+    return scorers | {BEST: ours(rows, "logprobs", 5)}
 
 
 def main() -> None:
@@ -68,15 +70,15 @@ def main() -> None:
         "to WebQuestions": (short, data.test(WEB)),
         "to missing context": (short, data.test(MISSING_CONTEXT)),
     }
-    columns = []
+    columns, rivals = [], [name for name in short if "wepr" in name.lower()]
     for scorers, rows in tasks.values():
         truth, scores = labels(rows), {name: scorer(rows) for name, scorer in scorers.items()}
         column = [f"{roc_auc(truth, each):.3f} / {pr_auc(truth, each):.3f}" for each in scores.values()]
-        for rival in ("the paper's WEPR, K=15", "`wepr`, K=15"):
-            lead = bootstrap(roc_auc, truth, scores["`logprobs`, K=5"], [r.group for r in rows], minus=scores[rival])
-            column.append(f"{lead:+}")
-        columns.append([*column, f"{calibration_error(truth, scores['`logprobs`, K=5']):.3f}", str(len(rows))])
-    names = [*short, "`logprobs` over the paper's WEPR", "`logprobs` over `wepr`", "calibration error", "test rows"]
+        best, groups = scores[BEST], [row.group for row in rows]
+        column += [f"{bootstrap(roc_auc, truth, best, groups, minus=scores[rival]):+}" for rival in rivals]
+        calibration = f"{calibration_error(truth, best):.3f} ({calibration_noise(best):.3f})"
+        columns.append([*column, calibration, str(len(rows))])
+    names = [*short, *(f"lead over {rival}" for rival in rivals), "calibration error (by chance alone)", "test rows"]
     table(["ROC-AUC / PR-AUC", *tasks], zip(names, *columns, strict=True))
     few_labels(data)
     by_ranks(data)

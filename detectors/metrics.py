@@ -71,6 +71,12 @@ def calibration_error(labels: ArrayLike, risks: ArrayLike) -> float:
     return sum(abs(each.risk - each.share_wrong) * each.count for each in bins) / sum(each.count for each in bins)
 
 
+def calibration_noise(risks: ArrayLike, draws: int = 200) -> float:
+    """The calibration error that these risks would show by chance alone if each were exactly right."""
+    values, random = np.asarray(risks, np.float64), np.random.default_rng(0)
+    return sum(calibration_error(random.random(len(values)) < values, values) for _ in range(draws)) / draws
+
+
 def bootstrap(
     metric: Metric,
     labels: ArrayLike,

@@ -94,12 +94,30 @@ def same_model(one: str, other: str) -> bool:
     return shorter in (longer, model_alias(longer))
 
 
-def count_models(rows: Iterable[Row]) -> Counter[str]:
-    """How many rows name each model. An alias counts toward its snapshot."""
-    names, models = Counter(row.model for row in rows if row.model), Counter[str]()
+def count_models(named: Iterable[str | None]) -> Counter[str]:
+    """How often each model is named. An alias counts toward its snapshot."""
+    names, models = Counter(filter(None, named)), Counter[str]()
     for name in sorted(names, key=lambda name: (-len(name), -names[name], name)):
         models[next((known for known in models if same_model(known, name)), name)] += names[name]
     return models
+
+
+def list_models(models: Counter[str]) -> str:
+    listed = ", ".join(f"{model!r} ({size} rows)" for model, size in models.most_common(5))
+    return f"{len(models)} models: {listed}"
+
+
+def from_model(rows: Iterable[Row], model: str | None) -> Iterator[Row]:
+    """The rows that name this model; without one, all rows."""
+    others, found = set[str](), False
+    for row in rows:
+        if not model or same_model(row.model or "", model):
+            found = True
+            yield row
+        elif row.model:
+            others.add(row.model)
+    if model and not found:
+        raise InputError(f"no row is from the model {model!r}; the rows name {sorted(others)[:6] or 'none'}")
 
 
 def question_messages(question: str, context: str | None = None) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec import Struct
@@ -14,13 +14,16 @@ from detectors.errors import InputError
 from detectors.folder import read_provenance
 from detectors.provenance import draw, fitted_on, is_random_sample, linked_groups, one_per_group
 from detectors.row_scores import OTHER_MODEL, score_row
-from detectors.rows import Row
-from detectors.thresholds import Plan, Sample, certify, fewest_served, for_block_share, labels_needed
+from detectors.rows import Row, count_models, list_models
+from detectors.thresholds import Plan, Sample, certify, fewest_served, for_block_share, laxer_error, more_labels
+from detectors.training_set import lacks_prompt
 
 SCORES = ("risk", "entropy", "epr", "perplexity")
 _PICKED = "not_sampled_at_random"
 _PLANNING_SHARE = 0.25
 """Without a detector's training folds, this share of the groups plans the test and is no part of it."""
+_FEWEST_TO_ESTIMATE = 50
+"""Fewer labels than this say nothing of how many more it takes."""
 
 
 class Choice(Struct, kw_only=True):
@@ -39,7 +42,13 @@ class Choice(Struct, kw_only=True):
     share_served: float | None = None
     more_labels: int | None = None
     """About how many more would probably do. None if the scores do not single out answers that are so seldom wrong."""
+    is_guess: bool = False
+    """There were too few labels to estimate from, so `more_labels` is only a start."""
+    laxer_error: float | None = None
+    """A `max_error` that these labels would probably certify, judged without a look at them."""
     fewest_served: int | None = None
+    models: dict[str, int] = {}
+    """How many of the rows read name each model."""
     left_out: dict[str, int] = {}
 
 
@@ -52,10 +61,12 @@ class Scorer:
     any_model: bool = False
     source: str | None = None
     k: int | None = None
+    models: Counter[str] = field(default_factory=Counter)
 
     def read(self, row: Row) -> float:
         """NaN if the row has no such score."""
         answer, stored = row.answer, row.uncertainty or {}
+        self.models[row.model or ""] += 1
         if self.score != "risk":
             if answer.logprobs is not None:
                 return self._label_free(answer.logprobs.scores(), answer.logprobs.k)
@@ -68,7 +79,7 @@ class Scorer:
         if note.reason == OTHER_MODEL:
             raise InputError(
                 f"row {row.id!r} is from model {row.model!r}, and the detector is for {self.detector.model!r}; "
-                "use that model's answers, or add --any-model if the two names are one model"
+                "pick that model's answers with --model, or add --any-model if the two names are one model"
             )
         return _number(note.risk)
 
@@ -91,7 +102,8 @@ class Scorer:
 
     def choice(self, left_out: Counter[str]) -> Choice:
         source = self.source or (f"{self.detector.method}@{self.detector.version}" if self.detector else None)
-        return Choice(score=self.score, detector=source, top_logprobs=self.k, left_out=dict(+left_out))
+        models = dict(count_models(self.models.elements()))
+        return Choice(score=self.score, detector=source, top_logprobs=self.k, models=models, left_out=dict(+left_out))
 
 
 def by_block_share(rows: Iterable[Row], scorer: Scorer, share: float) -> Choice:
@@ -129,6 +141,11 @@ def by_max_error(
         )
     if np.isnan(sample.scores).all():
         raise InputError(_nothing_usable(left_out + Counter(unscored=len(sample)), max_error, confidence))
+    if not (folder or scorer.any_model) and len(models := count_models(scorer.models.elements())) > 1:
+        raise InputError(
+            f"the rows come from {list_models(models)}. `{scorer.score}` has another scale for each; "
+            "pick one with --model, or add --any-model to certify this very mix"
+        )
     if provenance:
         planning, kept = Sample.of(provenance.folds.risks, provenance.folds.wrong), 1.0
     else:
@@ -136,14 +153,17 @@ def by_max_error(
         left_out["used_for_planning"], kept = len(planning), 1 - _PLANNING_SHARE
     choice = scorer.choice(left_out)
     choice.max_error, choice.confidence, choice.answers = max_error, confidence, len(sample)
-    plannable = not np.isnan(planning.scores).all()
-    if found := certify(sample, Plan(planning), max_error, confidence) if plannable else None:
+    plan = None if np.isnan(planning.scores).all() else Plan(planning)
+    if plan and (found := certify(sample, plan, max_error, confidence)):
         choice.certified, choice.threshold = True, found.threshold
         choice.served, choice.wrong_served, choice.share_served = found.served, found.wrong, found.served / len(sample)
+        return choice
+    choice.fewest_served = fewest_served(max_error, confidence)
+    if len(planning) + len(sample) < _FEWEST_TO_ESTIMATE:
+        choice.more_labels, choice.is_guess = max(choice.fewest_served, _FEWEST_TO_ESTIMATE), True
     else:
-        needed = labels_needed(Plan(planning + sample), len(sample), max_error, confidence)
-        choice.more_labels = needed and math.ceil((needed - len(sample)) / kept)
-        choice.fewest_served = fewest_served(max_error, confidence)
+        choice.more_labels = more_labels(Plan(planning + sample), len(sample), kept, max_error, confidence)
+        choice.laxer_error = laxer_error(plan, len(sample), max_error, confidence) if plan else None
     return choice
 
 
@@ -158,6 +178,8 @@ def _sample(rows: Iterable[Row], scorer: Scorer, folder: str | None, left_out: C
             left_out["fitted_on"] += 1
         elif not is_random_sample(row):
             left_out[_PICKED] += 1
+        elif scorer.detector and scorer.detector.top_logprobs and lacks_prompt(row.answer, scorer.detector.method):
+            left_out["no_prompt"] += 1
         else:
             usable.append(row)
     groups = linked_groups(usable)
@@ -173,6 +195,7 @@ def _nothing_usable(left_out: Counter[str], max_error: float, confidence: float)
         "fitted_on": "are rows or groups that the detector was fitted on",
         _PICKED: "were not sampled at random, so their labels may have been picked by score "
         "(label the random sample in the console)",
+        "no_prompt": "have no `messages`, which the detector reads in the gateway",
         "unscored": "have no such score",
     }
     counted = "; ".join(f"{left_out[name]} {cause}" for name, cause in causes.items() if left_out[name])

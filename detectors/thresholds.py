@@ -15,7 +15,9 @@ from detectors.regression import Regression
 _SHARES = np.r_[0.002, 0.005, np.arange(1, 101) / 100]
 """The candidate thresholds would serve these shares of the planning answers."""
 _LIKELY = 0.8
-_MOST_LABELS = 1_000_000
+_MOST_LABELS = 500
+"""For each answer that a spotless certificate needs. A plan that asks for more is too near the limit to trust."""
+_ROUND_ERRORS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,11 +77,10 @@ class Plan:
         chances = np.nan_to_num(betabinom.cdf(allowed, served, wrong + 1, self._served - wrong + 1))
         return int(chances.argmax()) if chances.any() else len(chances) - 1
 
-    def chances(self, labels: int, max_error: float, confidence: float) -> Floats:
-        """The chance that each threshold passes its test on this many labels."""
+    def is_enough(self, labels: int, max_error: float, confidence: float) -> bool:
+        """Whether some threshold would probably pass its test on this many labels."""
         served = np.floor(self.shares * labels)
-        chances: Floats = binom.cdf(_allowed(served, max_error, confidence), served, self.errors)
-        return np.nan_to_num(chances)
+        return bool((binom.cdf(_allowed(served, max_error, confidence), served, self.errors) >= _LIKELY).any())
 
 
 def certify(sample: Sample, plan: Plan, max_error: float, confidence: float = 0.9) -> Certificate | None:
@@ -96,14 +97,19 @@ def certify(sample: Sample, plan: Plan, max_error: float, confidence: float = 0.
     return Certificate(float(thresholds[passed - 1]), int(served[passed - 1]), int(wrong[passed - 1]))
 
 
-def labels_needed(plan: Plan, held: int, max_error: float, confidence: float) -> int | None:
-    """About how many labels in all would probably certify a threshold. None if no number is likely to."""
-    labels = max(held + 10, math.ceil(1.1 * held))
-    while labels < _MOST_LABELS:
-        if plan.chances(labels, max_error, confidence).max() >= _LIKELY:
-            return labels
-        labels = math.ceil(labels * 1.1)
+def more_labels(plan: Plan, held: int, share_tested: float, max_error: float, confidence: float) -> int | None:
+    """A round number of further labels that would probably certify a threshold. None if no sensible number would."""
+    for more in (step * 10**power for power in range(9) for step in (10, 15, 20, 30, 50, 70)):
+        if more > held + _MOST_LABELS * fewest_served(max_error, confidence):
+            break
+        if more >= held / 10 and plan.is_enough(held + int(more * share_tested), max_error, confidence):
+            return int(more)
     return None
+
+
+def laxer_error(plan: Plan, held: int, max_error: float, confidence: float) -> float | None:
+    """The lowest round limit above `max_error` that the labels held would probably certify."""
+    return next((each for each in _ROUND_ERRORS if each > max_error and plan.is_enough(held, each, confidence)), None)
 
 
 def fewest_served(max_error: float, confidence: float) -> int:

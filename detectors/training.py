@@ -123,7 +123,8 @@ def _check(method: str, options: Options) -> None:
 
 
 def _left_out_note(left_out: Counter[str]) -> str:
-    return f" (left out: {', '.join(f'{count} {why}' for why, count in left_out.items())})" if left_out else ""
+    fix = "; add `messages`, or use `--method wepr`" if left_out["no_prompt"] else ""
+    return f" (left out: {', '.join(f'{count} {why}' for why, count in left_out.items())}{fix})" if left_out else ""
 
 
 def _select(rows: Sequence[Row], groups: Sequence[str], wanted: set[str]) -> tuple[list[Row], list[str]]:

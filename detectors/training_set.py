@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from detectors.answer import Answer
 from detectors.card import LOGPROB_METHODS, READER_METHODS
 from detectors.errors import InputError
-from detectors.rows import Row, count_models
+from detectors.rows import Row, count_models, list_models
 
 FEWEST_GROUPS = 20
 FEWEST_OF_A_CLASS = 5
@@ -22,11 +23,21 @@ def default_method(rows: Sequence[Row]) -> tuple[str, str]:
         return "probe", "the rows have no logprobs"
     if 2 * sum(bool(row.answer.context and row.answer.text) for row in with_logprobs) >= len(with_logprobs):
         return "fused", "the rows have logprobs and `context`"
+    if 2 * sum(lacks_prompt(row.answer, "logprobs") for row in with_logprobs) > len(with_logprobs):
+        return "wepr", "the rows have no `messages`, which the better `logprobs` method needs"
     return "logprobs", "the rows have logprobs and no `context`"
 
 
 def reads_logprobs(method: str) -> bool:
     return method in _DEFAULT_RANKS
+
+
+def lacks_prompt(answer: Answer, method: str) -> bool:
+    """Whether the method would score this answer differently in the gateway, where it sees the prompt.
+
+    Exported evidence has no token offsets, and its flags already hold what the prompt said.
+    """
+    return method not in ("epr", "wepr") and bool(answer.starts) and not (answer.messages or answer.context)
 
 
 def most_ranks(method: str | None) -> int:
@@ -61,6 +72,8 @@ def usable_rows(rows: Sequence[Row], method: str, k: int) -> tuple[list[Row], Co
             usable.append(row)
         elif answer.logprobs is None:
             left_out[answer.reason or "no_logprobs"] += 1
+        elif lacks_prompt(answer, method):
+            left_out["no_prompt"] += 1
         elif not answer.logprobs.k or (logprobs := answer.logprobs.at_k(k)) is None:
             left_out["too_few_logprobs"] += 1
         else:
@@ -70,12 +83,11 @@ def usable_rows(rows: Sequence[Row], method: str, k: int) -> tuple[list[Row], Co
 
 def only_model(rows: Sequence[Row], method: str) -> str | None:
     """The one model whose logprobs the rows hold. None for a method that reads no logprobs."""
-    models = count_models(rows if reads_logprobs(method) else ())
+    models = count_models(row.model for row in rows if reads_logprobs(method))
     if len(models) > 1:
-        listed = ", ".join(f"{model!r} ({size} rows)" for model, size in models.most_common(5))
         other = "" if method in LOGPROB_METHODS else ", or use `--method probe`"
         raise InputError(
-            f"the rows come from {len(models)} models: {listed}. Logprobs differ from model to model, "
+            f"the rows come from {list_models(models)}. Logprobs differ from model to model, "
             f"so train one detector for each{other}"
         )
     return next(iter(models), None)
@@ -93,9 +105,10 @@ def shortage(rows: Sequence[Row], groups: Sequence[str]) -> str | None:
             "a detector needs both classes, right and wrong answers, so add some of the other kind"
         )
     if (count := len(set(groups))) < FEWEST_GROUPS:
+        merged = ". Rows with the same user message are one group, unless they set `group`" * (len(rows) > 2 * count)
         return (
             f"too few rows: {len(rows)} usable labelled rows in {count} groups; "
-            f"training needs at least {FEWEST_GROUPS} different questions, and does well from about 250"
+            f"training needs at least {FEWEST_GROUPS} different questions, and does well from about 250{merged}"
         )
     if min(wrong, right) < FEWEST_OF_A_CLASS:
         return (

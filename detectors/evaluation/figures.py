@@ -9,7 +9,7 @@ from msgspec import Struct
 from detectors.detector import Detector
 from detectors.evaluation.sample import Sample
 from detectors.logprobs import Floats
-from detectors.metrics import Estimate, Labels, bootstrap, calibration_error, pr_auc, roc_auc
+from detectors.metrics import Estimate, Labels, bootstrap, calibration_error, calibration_noise, pr_auc, roc_auc
 
 SHARES_SERVED = (0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 _RESAMPLED_ROWS = 2_000_000
@@ -40,6 +40,7 @@ class Evaluation(Struct):
     roc_auc: Estimate
     pr_auc: Estimate
     calibration_error: float
+    calibration_noise: float
     baselines: dict[str, Baseline]
     served: list[Served]
     verdict: str
@@ -86,6 +87,7 @@ def evaluate(sample: Sample, detector: Detector, baselines: Mapping[str, Floats]
         roc_auc=quality,
         pr_auc=bootstrap(pr_auc, labels, risks, groups.tolist(), draws=draws),
         calibration_error=calibration_error(labels, risks),
+        calibration_noise=calibration_noise(risks),
         baselines=measured,
         served=_served(served_curve(labels, risks)),
         verdict=_verdict(quality, measured),

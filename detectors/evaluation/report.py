@@ -64,7 +64,11 @@ def _tiles(evaluation: Evaluation) -> str:
     tiles = (
         ("ROC-AUC", f"{evaluation.roc_auc.value:.3f}", "0.5 is chance, 1 is perfect"),
         ("PR-AUC", f"{evaluation.pr_auc.value:.3f}", f"{evaluation.share_wrong:.2f} is chance"),
-        ("Calibration error", f"{evaluation.calibration_error:.3f}", "the mean gap from risk to reality"),
+        (
+            "Calibration error",
+            f"{evaluation.calibration_error:.3f}",
+            f"chance alone gives {evaluation.calibration_noise:.3f}",
+        ),
         ("Answers wrong", f"{evaluation.share_wrong:.0%}", f"the detector expected {evaluation.mean_risk:.0%}"),
     )
     return "".join(f'<div class="tile">{name}<b>{value}</b><small>{note}</small></div>' for name, value, note in tiles)

@@ -1,7 +1,7 @@
 """The rows that a detector may fairly be measured on, and what it made of them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +11,7 @@ from detectors.errors import InputError
 from detectors.logprobs import Floats
 from detectors.metrics import Labels
 from detectors.row_scores import fits
-from detectors.rows import Row, count_models
+from detectors.rows import Row, count_models, list_models
 
 FEWEST_ROWS = 10
 FEW_OF_A_KIND = 30
@@ -87,11 +87,11 @@ def apply(sample: Sample, detector: Detector, step: Callable[[], None] = lambda:
 
 
 def _check_models(sample: Sample, detector: Detector) -> None:
-    models = count_models(sample.rows)
+    models = count_models(row.model for row in sample.rows)
     if detector.top_logprobs and len(models) > 1:
         raise InputError(
-            f"the rows come from {len(models)} models ({_listed(models)}), and a detector that reads logprobs is good "
-            "for one; pick one with --model"
+            f"the rows come from {list_models(models)}. A detector that reads logprobs is good for one; "
+            "pick one with --model"
         )
     if models and not fits(detector, model := next(iter(models))):
         sample.warnings.append(
@@ -123,5 +123,4 @@ def _check_size(sample: Sample) -> None:
 
 
 def _listed(counts: Counter[str]) -> str:
-    common: Sequence[tuple[str, int]] = counts.most_common(6)
-    return ", ".join(f"{count} {name if name.isidentifier() else repr(name)}" for name, count in common)
+    return ", ".join(f"{count} {reason}" for reason, count in counts.most_common())

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from detectors.errors import InputError
-from gateway.cli.model_options import ApiKeyEnv, ModelServer
+from gateway.cli.model_options import ApiKeyEnv, ModelServer, OnlyModel
 from gateway.cli.options import AsJson, ConfigFile
 from gateway.terminal import printable, progress, tell
 
@@ -19,7 +19,7 @@ def command(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Labelled answer rows.")],
     folder: Annotated[str, typer.Option("--detector", metavar="DIR", help="The detector to measure.")],
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with charts.")] = None,
-    model: Annotated[str | None, typer.Option("--model", metavar="M", help="Use only this model's rows.")] = None,
+    model: OnlyModel = None,
     include_trained: Annotated[
         bool, typer.Option("--include-trained", help="Keep the rows that the detector was trained on.")
     ] = False,
@@ -79,15 +79,12 @@ def command(
 
 
 def _rows(files: list[Path], model: str | None, missing_context: bool) -> "list[Row]":
-    from detectors.rows import read_rows, same_model
+    from detectors.rows import from_model, read_rows
 
     rows = [row for file in files for row in read_rows(file)]
     if not rows:
         raise InputError(f"{files[0]} holds no rows; write some with `qualm collect`")
-    chosen = [row for row in rows if not model or same_model(row.model or "", model)]
-    if not chosen:
-        named = sorted({row.model for row in rows if row.model})[:6]
-        raise InputError(f"no row is from the model {model!r}; the rows name {named or 'none'}")
+    chosen = list(from_model(rows, model))
     if not missing_context:
         return chosen
     if all(row.context_missing is None for row in chosen):
@@ -104,7 +101,8 @@ def _describe(evaluation: "Evaluation") -> str:
         + (f" {unlabelled:,} more have no label." if unlabelled else ""),
         *(f"Warning: {warning}" for warning in evaluation.warnings),
         _columns(table(evaluation)),
-        f"Calibration error {evaluation.calibration_error:.3f}; mean risk {evaluation.mean_risk:.2f}. "
+        f"Calibration error {evaluation.calibration_error:.3f}; on this many rows, chance alone gives "
+        f"{evaluation.calibration_noise:.3f}. Mean risk {evaluation.mean_risk:.2f}.\n"
         "Ranges are 95% bootstrap intervals.",
         _columns(served_table(evaluation)),
         evaluation.verdict,

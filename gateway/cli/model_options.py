@@ -16,6 +16,7 @@ JudgeUpstream = Annotated[
 JudgeApiKeyEnv = Annotated[
     str | None, typer.Option("--judge-api-key-env", metavar="NAME", help="The variable that holds the judge's key.")
 ]
+OnlyModel = Annotated[str | None, typer.Option("--model", metavar="M", help="Use only this model's rows.")]
 Ranks = Annotated[
     int | None, typer.Option("--top-logprobs", metavar="K", min=1, help="Your gateway's `top_logprobs`. Default: 5.")
 ]

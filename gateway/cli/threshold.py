@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from detectors.errors import InputError
-from gateway.cli.model_options import Ranks
+from gateway.cli.model_options import OnlyModel, Ranks
 from gateway.cli.options import AsJson
 from gateway.terminal import printable
 
@@ -31,9 +31,10 @@ def command(
     ] = None,
     confidence: Annotated[float, typer.Option(help="How sure the certificate is.")] = 0.9,
     name: Annotated[str | None, typer.Option(help="The detector's name in your config. Default: its method.")] = None,
+    model: OnlyModel = None,
     top_logprobs: Ranks = None,
     any_model: Annotated[
-        bool, typer.Option("--any-model", help="Accept rows that name another model than the detector's.")
+        bool, typer.Option("--any-model", help="Accept rows of several models, or of another than the detector's.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -43,7 +44,7 @@ def command(
     from detectors.folder import load_detector
     from detectors.probe.cache import caching
     from detectors.row_scores import ranks_for
-    from detectors.rows import read_rows
+    from detectors.rows import from_model, read_rows
     from detectors.threshold_choice import SCORES, Scorer, by_block_share, by_max_error
 
     score = (score or ("risk" if detector else "entropy")).lower()
@@ -54,10 +55,10 @@ def command(
             raise InputError(f"{flag} is {share:g}; give a share between 0 and 1, such as 0.1 for 10%")
     if detector and score != "risk":
         raise InputError(f"`{score}` needs no detector; drop --detector or --score")
-    if file is None and not (detector and block_share is None):
+    if file is None and (not detector or block_share or model):
         raise InputError("give a FILE of answers; only --detector DIR --max-error SHARE works without one")
     scorer = Scorer(score, load_detector(detector) if detector else None, any_model)
-    rows = read_rows(file, ranks_for([scorer.detector], top_logprobs)) if file else None
+    rows = from_model(read_rows(file, ranks_for([scorer.detector], top_logprobs)), model) if file else None
     with caching():
         if max_error and not block_share:
             if score == "risk" and not detector:
@@ -69,7 +70,7 @@ def command(
             raise InputError("give either --max-error (certified, from labels) or --block-share (uncertified)")
     if name and choice.detector:
         choice.detector = f"{name}@{choice.detector.rpartition('@')[2]}"
-    rule = _rule(choice)
+    rule = _rule(choice, model)
     if as_json:
         print(msgspec.json.encode(msgspec.structs.asdict(choice) | {"rule": rule}).decode())
     else:
@@ -78,12 +79,13 @@ def command(
         raise typer.Exit(1)
 
 
-def _rule(choice: "Choice") -> dict[str, Any] | None:
+def _rule(choice: "Choice", model: str | None) -> dict[str, Any] | None:
     if choice.threshold is None:
         return None
     pinned = {"detector": choice.detector} if choice.detector else {}
     name = "certified" if choice.certified else "most-uncertain"
-    return {"name": name, "score": choice.score, **pinned, "above": choice.threshold, "action": "block"}
+    narrowed = {"model": model} if model else {}
+    return {"name": name, **narrowed, "score": choice.score, **pinned, "above": choice.threshold, "action": "block"}
 
 
 def _report(choice: "Choice", rule: dict[str, Any] | None, folder: str | None) -> list[str]:
@@ -91,7 +93,8 @@ def _report(choice: "Choice", rule: dict[str, Any] | None, folder: str | None) -
     if rule is None:
         return [*_refusal(choice), *left_out]
     cut = f"`{choice.score}` above {choice.threshold}"
-    share = f"It serves {choice.share_served:.1%} of answers: {choice.served} of {choice.answers}"
+    answers = "answers" if choice.certified else "scored answers"
+    share = f"It serves {choice.share_served:.1%} of {answers}: {choice.served} of {choice.answers}"
     if choice.certified:
         lines = [
             f"Certified: block {cut}, and {_claim(choice)}.",
@@ -100,8 +103,13 @@ def _report(choice: "Choice", rule: dict[str, Any] | None, folder: str | None) -
     else:
         lines = [f"Uncertified: blocking {cut} says nothing of how many served answers are wrong.", f"{share}."]
     lines += left_out
-    if choice.detector:
+    if "model" not in rule and choice.detector:
         lines.append("Answers without a risk, such as other models', are blocked too; add `model` to narrow the rule.")
+    elif "model" not in rule and choice.models:
+        named = ", ".join(map(repr, list(choice.models)[:5]))
+        lines.append(
+            f"This is for the answers of {named}. Each model has its own scale: use --model if you serve several."
+        )
     return [*lines, "", "For your config:", "", *_needs(choice, folder), "policy:", "  rules:", f"    - {_flow(rule)}"]
 
 
@@ -115,17 +123,24 @@ def _needs(choice: "Choice", folder: str | None) -> list[str]:
 
 
 def _refusal(choice: "Choice") -> list[str]:
-    if choice.more_labels:
-        advice = (
-            f"It needs about {choice.more_labels} more labels, on new questions drawn at random. Give the old rows and "
-            "the new as one FILE, without training again. Until then, --block-share gives an uncertified threshold."
-        )
+    lines = [f"Cannot certify from {choice.answers} labelled answers that, {_claim(choice)}."]
+    if choice.is_guess:
+        lines.append(f"It needs at least {choice.more_labels} more labels, and usually several hundred.")
+    elif choice.more_labels:
+        lines.append(f"It needs about {choice.more_labels} more labels.")
     else:
-        advice = (
+        lines.append(
             f"It needs at least {choice.fewest_served} served answers without an error, but even the lowest scores "
-            "here are wrong too often, so more labels are unlikely to help. Raise --max-error, or improve the detector."
+            "here are wrong too often, so more labels are unlikely to help. Improve the answers or the detector."
         )
-    return [f"Cannot certify from {choice.answers} labelled answers that, {_claim(choice)}.", advice]
+    if choice.more_labels:
+        lines.append(
+            "Take new questions at random, and give the old rows and the new as one FILE, without training again. "
+            "Label them all first: every try is another chance of a false certificate."
+        )
+    if choice.laxer_error:
+        lines.append(f"The labels that you have would probably do for --max-error {choice.laxer_error}.")
+    return [*lines, "For a threshold without a guarantee, use --block-share."]
 
 
 def _claim(choice: "Choice") -> str:
@@ -138,8 +153,7 @@ def _flow(rule: dict[str, Any]) -> str:
 
     # YAML reads 1e-05 as text.
     spelt = rule | {"above": np.format_float_positional(rule["above"], trim="0")}
-    if "detector" in rule:
-        spelt["detector"] = _quoted(rule["detector"])
+    spelt |= {key: _quoted(rule[key]) for key in ("model", "detector") if key in rule}
     return "{" + ", ".join(f"{key}: {value}" for key, value in spelt.items()) + "}"
 
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from detectors.fitting import grouped_folds
-from detectors.metrics import bootstrap, calibration_error, pr_auc, roc_auc, roc_curve
+from detectors.metrics import bootstrap, calibration_error, calibration_noise, pr_auc, roc_auc, roc_curve
 
 RANDOM = np.random.default_rng(0)
 WRONG = RANDOM.random(200) < 0.3
@@ -37,3 +37,8 @@ def test_folds_keep_groups_whole_and_share_the_rare_class():
     for train, test in folds:
         assert not set(groups[train]) & set(groups[test])
         assert (groups[test] < 5).sum() == 2
+
+
+def test_calibration_noise_is_what_exact_risks_show_by_chance():
+    # The mean absolute deviation of a normal variable is sqrt(2 / pi) of its standard deviation.
+    assert calibration_noise([0.5] * 400) == pytest.approx((2 / np.pi) ** 0.5 * 0.025, rel=0.15)

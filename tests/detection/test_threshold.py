@@ -7,7 +7,7 @@ from scipy.stats import binom
 from detectors.errors import InputError
 from detectors.evidence import evidence_to_json, pack_evidence
 from detectors.folder import load_detector
-from detectors.thresholds import Plan, Sample, certify, fewest_served, for_block_share
+from detectors.thresholds import Plan, Sample, certify, fewest_served, for_block_share, laxer_error, more_labels
 from gateway.config import Config
 from tests.detection import made_up
 
@@ -86,6 +86,43 @@ def test_copies_are_no_new_evidence(certified):
 
 def test_says_when_more_labels_would_not_help(certified):
     assert "unlikely to help" in certified([each | {"hallucinated": True} for each in NEW], max_error=0.01, status=1)
+
+
+def test_the_labels_asked_for_are_mostly_enough():
+    random = np.random.default_rng(0)
+    plan = Plan(uniform(random, 2000))
+    more, laxer = more_labels(plan, 100, 1, 0.1, 0.9), laxer_error(plan, 100, 0.1, 0.9)
+    assert more in (300, 500, 700, 1000)
+    assert laxer in (0.25, 0.3, 0.4)
+    for labels, max_error in ((100 + more, 0.1), (100, laxer)):
+        assert sum(bool(certify(uniform(random, labels), plan, max_error)) for _ in range(100)) > 70
+
+
+def test_never_asks_for_an_absurd_number_of_labels():
+    barely = Plan(Sample.of(np.zeros(10_000), np.arange(10_000) < 990))
+    assert more_labels(barely, 32, 1, 0.1, 0.9) is None
+    assert laxer_error(barely, 32, 0.1, 0.9) == 0.3
+
+
+def test_a_handful_of_labels_gives_no_estimate(qualm, tmp_path):
+    file = made_up.write(tmp_path / "rows.jsonl", NEW[:12])
+    assert "at least 50 more labels, and usually several" in qualm("threshold", file, "--max-error", 0.1, status=1)
+
+
+def test_answers_without_their_prompts_certify_nothing(certified):
+    with pytest.raises(InputError, match="300 have no `messages`"):
+        certified([each | {"messages": []} for each in NEW])
+
+
+def test_one_model_at_a_time(qualm, tmp_path):
+    others = [each | {"model": "other"} for each in made_up.records(50, seed=4, k=5)]
+    command = ["threshold", made_up.write(tmp_path / "rows.jsonl", NEW + others), "--max-error", 0.15]
+    with pytest.raises(InputError, match=r"2 models: 'made-up' \(300 rows\), 'other'"):
+        qualm(*command)
+    report = qualm(*command, "--model", "made-up")
+    assert " of 225, " in report
+    assert config_in(report).policy.rules[0].model == "made-up"
+    assert "of 'made-up', 'other'" in qualm(*command, "--any-model")
 
 
 def test_labels_picked_by_score_certify_nothing(certified, qualm, tmp_path):

@@ -48,6 +48,7 @@ def test_default_method():
     assert default_method(made_up.rows(RECORDS[:3]))[0] == "logprobs"
     assert default_method(made_up.rows([RECORDS[0] | {"context": "A passage."}]))[0] == "fused"
     assert default_method(made_up.rows([{"response": "Oslo"}]))[0] == "probe"
+    assert default_method(made_up.rows([RECORDS[0] | {"messages": []}]))[0] == "wepr"
 
 
 def test_wepr_settles_for_the_ranks_that_the_rows_have(tmp_path):
@@ -110,6 +111,8 @@ def test_folder_holds_no_text_and_records_sampling(tmp_path):
         ([], {}, "has a label"),
         ([each | {"hallucinated": False} for each in RECORDS], {}, "both classes"),
         (RECORDS[:10], {}, "too few rows: 10"),
+        ([each | {"messages": RECORDS[0]["messages"]} for each in RECORDS], {}, "unless they set `group`"),
+        ([each | {"messages": []} for each in RECORDS], {"method": "logprobs"}, "100 no_prompt; add `messages`"),
         (RECORDS[:24], {}, "--set-aside 0"),
         ([each | {"hallucinated": n < 2} for n, each in enumerate(RECORDS)], {}, "too few rows of one class"),
         ([*RECORDS, RECORDS[0] | {"model": "other"}], {}, r"2 models: 'made-up' \(100 rows\), 'other'"),
