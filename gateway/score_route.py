@@ -6,10 +6,12 @@ import msgspec
 from aiohttp import web
 
 from detectors.errors import InputError
-from detectors.rows import parse_row
+from detectors.row_scores import fits
+from detectors.rows import model_alias, parse_row
 from gateway.errors import ApiError
 from gateway.judge import Judge, wants_detail
 from gateway.outlet import limit_values, read_body
+from gateway.setup import Plan, Setup
 from gateway.state import GATEWAY
 
 routes = web.RouteTableDef()
@@ -27,7 +29,7 @@ async def score(request: web.Request) -> web.Response:
         row = await asyncio.to_thread(parse_row, body) if len(body) > _LARGE else parse_row(body)
     except InputError as error:
         raise ApiError(400, "invalid_row", str(error)) from None
-    plan, answer = setup.plan((row.model or "")[:1024], caller.name), row.answer
+    plan, answer = _plan(setup, (row.model or "")[:1024], caller.name), row.answer
     if answer.logprobs is not None:  # as many ranks as the same answer would get in traffic
         answer.logprobs = answer.logprobs.up_to(plan.k)
     judge = Judge(setup, plan, gateway.probe, detail=wants_detail(request.headers))
@@ -35,3 +37,11 @@ async def score(request: web.Request) -> web.Response:
     return web.Response(
         body=msgspec.json.encode({"id": row.id, "uncertainty": verdict.note}), content_type="application/json"
     )
+
+
+def _plan(setup: Setup, model: str, client: str) -> Plan:
+    """A completion names a dated snapshot, where the config and the request for it mostly name the alias."""
+    exact, alias = setup.plan(model, client), setup.plan(model_alias(model), client)
+    if not all(fits(each.detector, model) for each in alias.detectors if each not in exact.detectors):
+        return exact
+    return max(exact, alias, key=lambda plan: (len(plan.detectors), len(plan.rules)))

@@ -82,3 +82,17 @@ async def test_the_gateway_a_row_and_an_audit_export_score_alike(score, trained,
     whole, textless = (line["uncertainty"] for line in score(rows, "--detector", trained))
     assert whole == live | {"id": None}
     assert textless["risk"] == pytest.approx(live["risk"], abs=1e-5)
+
+
+async def test_the_route_finds_the_detector_of_a_snapshots_alias(score, trained, tmp_path):
+    rows = [{"question": "Who?", "completion": completion("Ada", model=name)} for name in ("tiny-2025-01-31", "big")]
+    config = tmp_path / "config.yaml"
+    config.write_text(
+        json.dumps({"audit": {"url": f"sqlite:///{tmp_path}/a.db"}, "detectors": [{"path": str(trained)}]})
+    )
+    with scripted_upstream(lambda _: {}) as server:
+        async with serving(load_config(config, upstream=server.url, port=0)) as url, aiohttp.ClientSession() as session:
+            replies = [await (await session.post(f"{url}/v1/uncertainty/score", json=row)).json() for row in rows]
+    risks = [reply["uncertainty"]["risk"] for reply in replies]
+    assert risks == [score(rows, "--detector", trained)[0]["uncertainty"]["risk"], None]
+    assert risks[0] > 0
