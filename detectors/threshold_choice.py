@@ -162,7 +162,10 @@ def by_max_error(
     if len(planning) + len(sample) < _FEWEST_TO_ESTIMATE:
         choice.more_labels, choice.is_guess = max(choice.fewest_served, _FEWEST_TO_ESTIMATE), True
     else:
-        choice.more_labels = more_labels(Plan(planning + sample), len(sample), kept, max_error, confidence)
+        belief = Plan(planning + sample)
+        # Training folds plan every later test too; a planning share is drawn afresh from all the labels.
+        more = more_labels(sample, plan if plan and provenance else belief, belief, max_error, confidence)
+        choice.more_labels = more and 10 * math.ceil(more / kept / 10)
         choice.laxer_error = laxer_error(plan, len(sample), max_error, confidence) if plan else None
     return choice
 

@@ -15,8 +15,8 @@ from detectors.regression import Regression
 _SHARES = np.r_[0.002, 0.005, np.arange(1, 101) / 100]
 """The candidate thresholds would serve these shares of the planning answers."""
 _LIKELY = 0.8
-_MOST_LABELS = 500
-"""For each answer that a spotless certificate needs. A plan that asks for more is too near the limit to trust."""
+MORE_LABELS = (10, 20, 30, 50, 70, 100, 150, 200, 300, 500, 700, 1000, 1500, 2000, 3000, 5000, 7000, 10_000)
+"""What a refusal may ask for. An estimate past these comes from an error too near the limit to trust."""
 _ROUND_ERRORS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5)
 
 
@@ -97,13 +97,16 @@ def certify(sample: Sample, plan: Plan, max_error: float, confidence: float = 0.
     return Certificate(float(thresholds[passed - 1]), int(served[passed - 1]), int(wrong[passed - 1]))
 
 
-def more_labels(plan: Plan, held: int, share_tested: float, max_error: float, confidence: float) -> int | None:
-    """A round number of further labels that would probably certify a threshold. None if no sensible number would."""
-    for more in (step * 10**power for power in range(9) for step in (10, 15, 20, 30, 50, 70)):
-        if more > held + _MOST_LABELS * fewest_served(max_error, confidence):
-            break
-        if more >= held / 10 and plan.is_enough(held + int(more * share_tested), max_error, confidence):
-            return int(more)
+def more_labels(sample: Sample, plan: Plan, belief: Plan, max_error: float, confidence: float) -> int | None:
+    """About how many labels `sample` lacks to pass the test that `plan` would start with, if `belief` is right."""
+    # A few at a time would invite try after try.
+    for more in (each for each in MORE_LABELS if each >= min(len(sample) / 4, 1000)):
+        first = plan.thresholds[[plan.start(len(sample) + more, max_error, confidence)]]
+        served, wrong = sample.served(first)
+        added = np.floor(more * np.interp(first, belief.thresholds, belief.shares))
+        room = _allowed(served + added, max_error, confidence) - wrong
+        if binom.cdf(room, added, np.interp(first, belief.thresholds, belief.errors)) >= _LIKELY:
+            return more
     return None
 
 

@@ -123,6 +123,8 @@ def _needs(choice: "Choice", folder: str | None) -> list[str]:
 
 
 def _refusal(choice: "Choice") -> list[str]:
+    from detectors.thresholds import MORE_LABELS
+
     lines = [f"Cannot certify from {choice.answers} labelled answers that, {_claim(choice)}."]
     if choice.is_guess:
         lines.append(f"It needs at least {choice.more_labels} more labels, and usually several hundred.")
@@ -130,8 +132,8 @@ def _refusal(choice: "Choice") -> list[str]:
         lines.append(f"It needs about {choice.more_labels} more labels.")
     else:
         lines.append(
-            f"It needs at least {choice.fewest_served} served answers without an error, but even the lowest scores "
-            "here are wrong too often, so more labels are unlikely to help. Improve the answers or the detector."
+            f"It needs at least {choice.fewest_served} served answers without an error, but too few answers here "
+            f"score low and are right, so even {MORE_LABELS[-1]:,} more labels are unlikely to help."
         )
     if choice.more_labels:
         lines.append(

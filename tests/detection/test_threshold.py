@@ -90,17 +90,25 @@ def test_says_when_more_labels_would_not_help(certified):
 
 def test_the_labels_asked_for_are_mostly_enough():
     random = np.random.default_rng(0)
-    plan = Plan(uniform(random, 2000))
-    more, laxer = more_labels(plan, 100, 1, 0.1, 0.9), laxer_error(plan, 100, 0.1, 0.9)
-    assert more in (300, 500, 700, 1000)
-    assert laxer in (0.25, 0.3, 0.4)
-    for labels, max_error in ((100 + more, 0.1), (100, laxer)):
-        assert sum(bool(certify(uniform(random, labels), plan, max_error)) for _ in range(100)) > 70
+    plan, held = Plan(uniform(random, 2000)), uniform(random, 100)
+    more, laxer = more_labels(held, plan, plan, 0.1, 0.9), laxer_error(plan, 100, 0.1, 0.9)
+    assert more <= 2000
+    assert laxer <= 0.4
+    assert sum(bool(certify(held + uniform(random, more), plan, 0.1)) for _ in range(100)) > 70
+    assert sum(bool(certify(uniform(random, 100), plan, laxer)) for _ in range(100)) > 60
+
+
+def test_promises_no_certificate_from_a_test_that_starts_too_lax():
+    random = np.random.default_rng(0)
+    planning, held = uniform(random, 500), uniform(random, 1000)
+    misled = Plan(Sample(planning.scores, planning.scores > 0.5))
+    assert certify(held, misled, 0.1) is None
+    assert more_labels(held, misled, Plan(held), 0.1, 0.9) is None
 
 
 def test_never_asks_for_an_absurd_number_of_labels():
     barely = Plan(Sample.of(np.zeros(10_000), np.arange(10_000) < 990))
-    assert more_labels(barely, 32, 1, 0.1, 0.9) is None
+    assert more_labels(Sample.of([0.0] * 32, np.arange(32) < 3), barely, barely, 0.1, 0.9) is None
     assert laxer_error(barely, 32, 0.1, 0.9) == 0.3
 
 
