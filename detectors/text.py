@@ -7,7 +7,7 @@ from msgspec import Struct
 
 _PUNCTUATION = r"!-/:-@\[-`{-~\u00a1\u00ab\u00bb\u00bf\u2010-\u205e\u3001-\u3004\u3008-\u301f\uff01-\uff0f\uff1a-\uff1f"
 # Scripts without spaces have no word boundaries to grow to, so each character counts as a word.
-_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _LETTER = rf"[^\s{_PUNCTUATION}{_UNSPACED}]"
 # Reads the same backwards, and keeps "O'Neil", "Jean-Luc" and "1,024.5" whole.
 _REST_OF_WORD = re.compile(rf"(?<={_LETTER})(?:{_LETTER}++|['’-]{_LETTER}|(?<=\d)[.,:/]\d)*+|")

@@ -98,12 +98,12 @@ class Supervisor:
             return Setup(replace(config, probe=probe))
 
     def _reload(self) -> None:
+        processes = [self._probe, *self._workers]
         try:
             self._setup = self._read_setup()
-        except InputError as error:
-            log.error("kept the old config", problem=str(error))
-            return
-        for process in filter(None, [self._probe, *self._workers]):
+        except Exception:
+            del processes[0]  # each worker meets the same fault, and logs and counts it
+        for process in filter(None, processes):
             if process.pid:
                 os.kill(process.pid, signal.SIGHUP)
 

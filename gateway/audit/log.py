@@ -95,9 +95,9 @@ class AuditLog:
             await asyncio.to_thread(self._housekeeper.stop, max(deadline - self._loop.time(), 0.5))
         self.ready = False
         self._release_waiters()
-        if self.backlog:
-            self._lose(self.backlog)
-            self.backlog = 0
+        self.lost, self.backlog = self.lost + self.backlog, 0
+        if self.lost:  # no scrape will see the last count
+            structlog.get_logger().error("audit_records_lost", total=self.lost)
         self._readers.shutdown(wait=False, cancel_futures=True)
         self._database.close()
 

@@ -53,9 +53,10 @@ class Writer:
                 self._insert(connection, self._unwritten(connection, entries) if self._in_doubt else entries)
                 self._in_doubt = False
             elif not undelivered:
-                self._check(connection)
+                connection.execute(select(writers.c.origin).limit(1)).all()
             if undelivered:
                 self._mark_undelivered(connection, undelivered)
+            self._check_file()
         except Exception as error:
             self._in_doubt = True
             if self._connection is not None:
@@ -73,11 +74,10 @@ class Writer:
             self._start_event = None
         return connection
 
-    def _check(self, connection: Connection) -> None:
+    def _check_file(self) -> None:
         if self._database.file_number() != self._file:
             self._database.close()
             raise StoreError(f"the audit log at {self._database.name} was moved or deleted")
-        connection.execute(select(writers.c.origin).limit(1)).all()
 
     def _unwritten(self, connection: Connection, entries: Sequence[Entry]) -> list[Entry]:
         """A commit whose reply was lost may still have gone through."""

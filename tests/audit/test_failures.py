@@ -229,7 +229,6 @@ async def test_a_deleted_file_is_replaced_rather_than_written_into_nowhere(sqlit
         await log.append([record()])
         for path in tmp_path.glob("audit.db*"):
             path.unlink()
-        await eventually(lambda: (tmp_path / "audit.db").exists())
         await log.append([later])
     with closing(sqlite3.connect(tmp_path / "audit.db")) as connection:
         assert connection.execute("SELECT id FROM qualm_records").fetchall() == [(later.id,)]

@@ -42,13 +42,14 @@ async def test_reloading_counting_and_draining(upstream, tmp_path, workers):
 
         config.write_text("policy: {rule: []}")
         gateway.process.send_signal(signal.SIGHUP)
-        await eventually(lambda: logged("did you mean `rules`"))
+        await eventually(lambda: logged("did you mean `rules`") == workers)
         if workers > 1:
             psutil.Process(gateway.process.pid).children()[0].kill()
             await eventually(lambda: logged("listening") == 3)
         assert await actions() == {"flag"}
         metrics = (await gateway.request("GET", "/metrics")).raw.decode()
         assert re.findall(r'qualm_choices_total\{.*decision="flag".*\} (.*)', metrics) == ["40.0"]
+        assert f'qualm_reloads_total{{result="refused"}} {workers}.0' in metrics
         assert (await gateway.request("GET", "/readyz")).status == 200
 
         steps, go_on = frames("chat", streamed("chat", request_for("chat"), [Say(sure("One two"))])), asyncio.Event()
