@@ -48,7 +48,7 @@ def blind(stored: Stored) -> dict[str, Any]:
 
 def details(shown: dict[str, Any]) -> str:
     """What `whole` or `blind` gave, a field a line."""
-    row = shown | {"time": iso_time(shown["time"])}
+    row: dict[str, Any] = shown | {"time": iso_time(shown["time"])}
     history = row.pop("history", ())
     for name in ("version", "group", "label"):
         row.pop(name, None)
