@@ -23,6 +23,7 @@ class Corpus:
                     f"row {row.id} is too long for the reader, which takes prompts of {MOST_PROMPT:,} characters and "
                     f"answers of {MOST_ANSWER:,}; shorten or remove it"
                 )
+        self.grounded = all(has_context(case.prompt) for case in self.cases)
         self._source = find_source(job.reader)
         self._cache = Cache(self._source, job.device)
         self._cache.fill(self.cases)
@@ -32,6 +33,5 @@ class Corpus:
 
     def fit(self, held_out: Floats, settings: dict[str, Any], tensors: dict[str, NDArray[Any]]) -> Fit:
         """Adds what every probe records."""
-        grounded = all(has_context(case.prompt) for case in self.cases)
-        settings = {"features": FEATURES_VERSION, "needs_context": grounded, **settings}
+        settings = {"features": FEATURES_VERSION, "needs_context": self.grounded, **settings}
         return Fit(held_out, settings, tensors, reader=self._source.name, reader_revision=self._source.revision)

@@ -22,11 +22,13 @@ from detectors.probe.token_head import answer_features, emphasis, signals, suspi
 from detectors.regression import Regression
 from detectors.rows import Row
 
-_TOKEN_PENALTY = 1.5
+_STRETCH = 8
+"""Tokens that are averaged for fitting. Scores are smoothed in use, so it is errors that last which matter."""
+_TOKEN_PENALTY = 6.0
 """At 250 rows. It shrinks with the root of their number."""
-_ANSWER_PENALTY = 0.7
+_ANSWER_PENALTY = 1.0
 _BLEND_PENALTIES = (100.0, 30.0, 10.0)
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE = 64
 
 
 @dataclass(slots=True)
@@ -49,7 +51,7 @@ def fit(job: Job) -> Fit:
     table = np.array([signals(s.max(), o, each.flags) for s, o, each in zip(scores, overall, examples, strict=True)])
     if logprobs:
         table = np.c_[table, base]
-        prior = [0.2, overall.std(), 0, 0, base.std()]
+        prior = [0.5 * corpus.grounded, overall.std(), 0, 0, base.std()]
     else:
         prior = [1.5, 0.3, 0.1, 0]
     regression = Regression(_BLEND_PENALTIES, prior=prior, lowest=0)
@@ -82,12 +84,11 @@ def _fit_tokens(job: Job, corpus: Corpus) -> tuple[list[_Example], Singles, list
         flags = lexical.token_flags(corpus.cases[row], reading.offsets)
         features = token_features(reading, flags)
         wrong, weights = _token_labels(job.rows[row], reading.offsets, flags)
-        examples[row] = _Example(flags, wrong, weights, answer_features(reading, features))
+        examples[row] = _Example(flags, wrong, weights, answer_features(reading, features, flags))
         block = np.empty((len(features), len(origin) + 2), np.float32)
         np.subtract(features, origin, out=block[:, :-2])  # single precision needs values near 0
         block[:, -2], block[:, -1] = wrong, 1
-        block *= np.sqrt(weights)[:, None]
-        return block
+        return _stretches(block, wrong, weights)
 
     def moments(rows: Indexes) -> Singles:
         total = np.zeros((len(origin) + 2,) * 2, np.float32)
@@ -115,6 +116,14 @@ def _fit_tokens(job: Job, corpus: Corpus) -> tuple[list[_Example], Singles, list
             scores[row] = suspicion(features @ fitted[:-1] + fitted[-1])
     order = range(len(job.rows))
     return [examples[row] for row in order], line(everything), [scores[row] for row in order]
+
+
+def _stretches(block: Singles, wrong: Labels, weights: Singles) -> Singles:
+    """The mean of each run of tokens that share a label, times the root of its weight."""
+    starts = np.union1d(np.arange(0, len(block), _STRETCH), np.flatnonzero(np.diff(wrong)) + 1)
+    scale = np.sqrt(weights[starts] / np.diff(starts, append=len(block)), dtype=np.float32)
+    stretches: Singles = np.array([part.sum(axis=0) for part in np.split(block, starts[1:])]) * scale[:, None]
+    return stretches
 
 
 def _token_labels(row: Row, offsets: NDArray[np.int64], flags: Singles) -> tuple[Labels, Singles]:

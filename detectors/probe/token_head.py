@@ -25,8 +25,10 @@ def emphasis(reading: Reading) -> Singles:
     return np.repeat(np.array([1, 1.5, 3, 4], np.float32), sizes)
 
 
-def answer_features(reading: Reading, features: Singles) -> Singles:
-    return np.concatenate([features.mean(axis=0), reading.hidden[-1, -1]])
+def answer_features(reading: Reading, features: Singles, flags: Singles) -> Singles:
+    """The mean is mostly of the words that the context lacks."""
+    weights = flags[:, lexical.NEW_STEM] + 0.05
+    return np.concatenate([np.einsum("tf,t->f", features, weights / weights.sum()), reading.hidden[-1, -1]])
 
 
 def suspicion(scores: Singles) -> Singles:
@@ -53,7 +55,7 @@ class TokenHead:
         features = token_features(reading, flags)
         # einsum stays off BLAS, whose idle threads would spin on the reader's cores.
         scores = suspicion(np.einsum("tf,f->t", features, self._token[:-1]) + self._token[-1])
-        overall = answer_features(reading, features) @ self._answer[:-1] + self._answer[-1]
+        overall = answer_features(reading, features, flags) @ self._answer[:-1] + self._answer[-1]
         logit = signals(scores.max(), overall, flags) @ self._blend[:-1] + self._blend[-1]
         starts, ends = reading.offsets.T.tolist()
         return Opinion(float(logit), starts, ends, ((scores.max() - scores) * self._slope).tolist())
