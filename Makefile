@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Python compiles what it imports, which is a small part of what is installed.
-INSTALL := $(BIN)/python -m pip install --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 
 .PHONY: demo test lint setup pins
 

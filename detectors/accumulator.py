@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 
 from detectors.logprobs import FLOOR, RARE, UNLISTED, Floats, Logprobs
 
-_BATCH_BYTES = 16_384
+_BATCH_BYTES = 49_152
 """Parsing and numpy are several times cheaper a token in batches. This bounds the JSON that waits for one."""
 _NO_ROWS = np.empty((0, 0))
 

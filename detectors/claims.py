@@ -1,6 +1,7 @@
 """`logprobs`, the best method from logprobs alone: a linear model that reads the whole answer and each sentence."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -85,8 +86,7 @@ def _share_out(risks: list[float], starts: Indexes, doubt: Floats) -> Floats:
     if len(risks) == 1:
         return doubt * (risks[0] / max(*doubt.tolist(), _FULL_DOUBT))
     scale = risks / np.maximum(np.maximum.reduceat(doubt, starts), _FULL_DOUBT)
-    counts = np.append(starts[1:], len(doubt)) - starts
-    shares: Floats = doubt * scale.repeat(counts)
+    shares: Floats = doubt * scale.repeat([end - start for start, end in pairwise([*starts.tolist(), len(doubt)])])
     return shares
 
 

@@ -5,6 +5,7 @@ dilute them; and every feature is a mean, so saying the same thing at greater le
 The last feature is minus the share of the doubt that falls on words quoted from the prompt's passages.
 """
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -71,19 +72,24 @@ def features(logprobs: Logprobs, flags: Flags) -> Features:
     signals[3] = 1.0
     starts = (flags & SENTENCE_START).nonzero()[0]
     if len(starts) == 1:
-        sums = weights.dot(signals.T)[None]
+        sums = weights.dot(signals.T)[:, :, None]
     else:
-        sums = np.add.reduceat(weights[:, None] * signals, starts, axis=2).transpose(2, 0, 1)
-        # Sure sentences hardly count toward the whole, so that they cannot outvote a doubtful one.
-        votes = np.minimum(sums[:, 0, 0] / (sums[:, 0, _SIGNALS] + _LEAST_WEIGHT), _FULL_VOTE) ** 4 + 1e-20
-        votes /= votes.max()
-        # The first doubtful sentence mostly holds the answer itself, and later ones elaborate.
-        whole = np.einsum("s,svm->vm", votes * _DECAY ** (votes.cumsum() - votes), sums)
-        sums = np.concatenate((whole[None], sums))
-    totals = np.maximum(sums[:, :, _SIGNALS:], _LEAST_WEIGHT)
-    means = (sums[:, :, :_SIGNALS] / totals).reshape(len(sums), -1)[:, :COUNT]
-    means[:, -1] = -sums[:, -2, _SIGNALS] / totals[:, -1, 0]
-    return Features(means, 1 not in flags.tobytes().translate(_CONTENT_BYTES), starts, doubt)
+        sums = np.add.reduceat(weights[:, None] * signals, starts, axis=2)
+        sums = np.concatenate((sums.dot(_votes(sums[0].tolist()))[:, :, None], sums), axis=2)
+    totals = np.maximum(sums[:, _SIGNALS:], _LEAST_WEIGHT)
+    means = (sums[:, :_SIGNALS] / totals).reshape(-1, sums.shape[2])[:COUNT]
+    means[-1] = -sums[-2, _SIGNALS] / totals[-1, 0]
+    return Features(means.T, 1 not in flags.tobytes().translate(_CONTENT_BYTES), starts, doubt)
+
+
+def _votes(words: list[list[float]]) -> list[float]:
+    """Each sentence's weight in the whole answer, from the sums of its words' signals."""
+    # Sure sentences hardly count, so that they cannot outvote a doubtful one.
+    doubts = zip(words[0], words[_SIGNALS], strict=True)
+    votes = [min(doubt / (weight + _LEAST_WEIGHT), _FULL_VOTE) ** 4 + 1e-20 for doubt, weight in doubts]
+    # The first doubtful sentence mostly holds the answer itself, and later ones elaborate.
+    most, earlier = max(votes), accumulate(votes, initial=0.0)
+    return [vote / most * _DECAY ** (before / most) for vote, before in zip(votes, earlier, strict=False)]
 
 
 def emphasis(flags: Flags) -> Floats:

@@ -72,10 +72,11 @@ def _work_out(answer: Answer) -> Flags:
     word_starts, word_ends = edges[::2], edges[1::2]
 
     question, rest = _prompt(answer)
-    known = dict.fromkeys(_fold(rest).translate(_LOWER).split(), WORD)
-    known.update(dict.fromkeys(_fold(question).translate(_LOWER).split(), WORD | ECHO))
-    known.update(_FUNCTION_WORDS)
-    kinds = bytes(map(known.get, folded.translate(_LOWER).split(), repeat(WORD | NEW)))
+    spelt = folded.translate(_LOWER).split()
+    known, own = _FUNCTION_WORDS.copy(), set(spelt).difference(_FUNCTION_WORDS)
+    for source, kind in ((rest, WORD), (question, WORD | ECHO)):
+        known.update(dict.fromkeys(own.intersection(_fold(source).translate(_LOWER).split()), kind))
+    kinds = bytes(map(known.get, spelt, repeat(WORD | NEW)))
     of_words = np.frombuffer(kinds, np.uint8) | _BY_INITIAL.take(initials)
 
     starts, ends = np.array(answer.starts), np.array(answer.ends)

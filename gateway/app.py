@@ -33,7 +33,6 @@ def build_app(setup: Setup) -> web.Application:
 
 
 def _proxy(gateway: Gateway, request: web.Request) -> Awaitable[web.StreamResponse]:
-    """Not a coroutine itself: each chunk of a stream wakes every coroutine between the server and the reading loop."""
     path = request.rel_url.raw_path
     if path.startswith("/admin"):
         gateway.keys.admin(request)

@@ -90,6 +90,8 @@ class Splitter:
             raise too_large("limits.stream_bytes")
         if self._after_cr or _CR in chunk:
             chunk = self._without_cr(chunk)
+        if chunk[:6] == DATA and chunk[chunk.find(_LF) :] == b"\n\n" and not self._rest:  # most reads: one whole event
+            return [Event(DATA, chunk[6:-2])]
         if rest := self._rest:
             searched = len(rest) - 1
             rest += chunk

@@ -11,6 +11,7 @@ from detectors.annotation import Named, Uncertainty, annotate
 from detectors.answer import Answer, Messages
 from detectors.detector import Detector, Finding
 from detectors.draft import Draft
+from gateway.audit.gathering import next_step
 from gateway.config import Rule
 from gateway.policy import Subject, Verdict, decide
 from gateway.setup import Plan, Setup
@@ -40,7 +41,9 @@ class Judge:
 
     async def draft(self, draft: Draft, messages: Messages, *, may_withhold: bool = True) -> Verdict:
         answer = _read(draft.answer, draft, messages)
+        await next_step()
         note = await self.score(answer)
+        await next_step()
         subject = Subject(None, note) if answer.is_call else Subject(note)
         if draft.arguments and not answer.is_call and any(rule.tool_calls == "judge" for rule in self._plan.rules):
             subject.calls = await self.score(_read(draft.tool_answer, draft, messages))

@@ -56,10 +56,11 @@ def _separators(text: bytes) -> int:
 class Outlet:
     """A reply whose status and headers can change until its first byte goes out."""
 
-    __slots__ = ("_patience", "_request", "headers", "status", "stream")
+    __slots__ = ("_patience", "_request", "_transport", "_writer", "headers", "status", "stream")
 
     def __init__(self, request: web.Request, limits: Limits) -> None:
         self._request, self._patience = request, limits.client_timeout
+        self._writer, self._transport = request.writer, request.transport
         self.status = 200
         self.headers: CIMultiDict[str] = CIMultiDict()
         self.stream: web.StreamResponse | None = None
@@ -72,16 +73,16 @@ class Outlet:
 
     async def write(self, data: bytes) -> None:
         """Raises ConnectionError if the client has gone or has stopped reading."""
-        stream, transport = self.stream, self._request.transport
-        if stream is None:
-            stream = self.stream = web.StreamResponse(status=self.status, headers=self.headers)
-            await stream.prepare(self._request)
-        if transport is None or len(data) + transport.get_write_buffer_size() < _MAY_BLOCK:
-            return await stream.write(data)
+        if self.stream is None:
+            self.stream = web.StreamResponse(status=self.status, headers=self.headers)
+            await self.stream.prepare(self._request)
+        writer, transport = self._writer, self._transport
+        if transport is None or transport.is_closing() or len(data) + transport.get_write_buffer_size() < _MAY_BLOCK:
+            return await writer.write(data)
         try:
             for start in range(0, len(data), _MAY_BLOCK * 8):
                 async with asyncio.timeout(self._patience):
-                    await stream.write(data[start : start + _MAY_BLOCK * 8])
+                    await writer.write(data[start : start + _MAY_BLOCK * 8])
         except TimeoutError:
             transport.abort()
             raise ConnectionResetError from None

@@ -10,6 +10,7 @@ from multidict import CIMultiDict
 from gateway import delivery
 from gateway.apis.base import Call
 from gateway.attempt import Attempt
+from gateway.audit.gathering import next_step
 from gateway.auth import Caller
 from gateway.endpoint import end_to_end
 from gateway.errors import ApiError, internal_error
@@ -73,6 +74,7 @@ class Exchange:
             await self._read(first, self._outlet)
             if not first.stopped and not first.reading.complete:
                 return await self._pass_failure(first)
+            await self._gateway.audit.gathering.join()
             await first.judge_choices(all_of_them=True)
             await self._escalate(first)
             await self._settle()
@@ -96,7 +98,8 @@ class Exchange:
             outlet.mirror(response)
             outlet.headers.update(self._own_headers)
         if attempt.is_stream:
-            await attempt.read_stream(outlet, self._settle_finished)
+            # In a task of its own, since each chunk would otherwise wake every coroutine from the server down.
+            await asyncio.create_task(attempt.read_stream(outlet, self._settle_finished))
         else:
             await attempt.read_body()
         if self._outlet.stream and not attempt.is_stream and response.status < 300:
@@ -143,6 +146,7 @@ class Exchange:
             self._outlet.headers.update(self._own_headers)
         refusal = delivery.refusal(verdicts)
         events = [] if refusal else delivery.compose(self._attempts, verdicts)
+        await next_step()
         await self._ledger.commit(refusal.status if refusal else self._outlet.status)
         if len(self._attempts) > 1:  # the stronger model's choices that did not come, or were not needed
             outcome, reason = ("refused", "not_needed") if self._attempts[1].verdicts else ("upstream_error",) * 2

@@ -48,6 +48,8 @@ async def serve(setup: Setup, sock: socket.socket, reload: Callable[[], Setup], 
         loop.add_signal_handler(signal.SIGHUP, lambda: None if reloads.full() else reloads.put_nowait(None))
     async with _running(setup, sock) as gateway:
         gc.freeze()  # what start-up made lives for good, so collections need not walk it
+        # Once glibc has freed a block of this size, it stops handing each long reply's buffers back to the kernel.
+        bytes(8 << 20)
         log.info("listening", url=url_of(sock), upstream=setup.endpoint("").host, policy=setup.policy_version)
         reloader = asyncio.create_task(_reload_on_request(gateway, reload, reloads))
         await until_stopped(parent)

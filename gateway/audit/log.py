@@ -17,6 +17,7 @@ from gateway.audit.chain import Chain
 from gateway.audit.config import AuditConfig
 from gateway.audit.database import Database, StoreError
 from gateway.audit.entry import Entry, clean, make_entry
+from gateway.audit.gathering import Gathering
 from gateway.audit.housekeeper import Housekeeper
 from gateway.audit.queries import withheld_among
 from gateway.audit.record import Record
@@ -25,9 +26,6 @@ from gateway.errors import ApiError
 
 BACKLOG_BYTES = 128 << 20
 GROUP_RECORDS = 512
-GATHER_SECONDS = 0.002
-GATHER_ROUNDS = 5
-PACK_CALLS = 16
 CHECK_SECONDS = 0.5
 
 P = ParamSpec("P")
@@ -39,7 +37,7 @@ class _Call:
     """The records of one `append` or `submit`, which commit together."""
 
     deadline: float
-    entries: Sequence[Entry] = ()
+    entries: Sequence[Entry]
     waiter: asyncio.Future[None] | None = None
     refused: bool = False
 
@@ -52,16 +50,14 @@ class AuditLog:
         self.backlog = 0
         """Records that await their commit."""
         self.lost = 0
+        self.gathering = Gathering()
         self._database = Database(config)
         self._writer = Writer(self._database, self.chain)
         self._calls: deque[_Call] = deque()
-        self._unpacked: list[tuple[_Call, Sequence[Record]]] = []
         self._bytes = 0
         self._undelivered: list[str] = []
         self._jobs: SimpleQueue[tuple[int, list[Entry], list[str]] | None] = SimpleQueue()
         self._busy = False
-        self._expected = 1
-        self._gathering: asyncio.Handle | None = None
         self._last_commit = self._job_deadline = 0.0
         self._housekeeper = Housekeeper(self._database, self.chain, config)
         self._readers = ThreadPoolExecutor(4, "audit-read")
@@ -127,7 +123,6 @@ class AuditLog:
         """Which of these upstream ids, of responses or of items, name an answer that was withheld."""
         if not ids or not self.config.enabled:
             return set()
-        self._pack()
         found = {name for call in self._calls for entry in call.entries for name in entry.withheld_ids}
         found |= await self.run(withheld_among, ids)
         return {name for name in ids if clean(name) in found}
@@ -151,42 +146,17 @@ class AuditLog:
         if self._bytes > BACKLOG_BYTES:
             self._lose(len(records))
             return None
-        call = _Call(self._loop.time() + self.config.commit_timeout)
+        entries = [make_entry(record, self.config.store_text) for record in records]
+        call = _Call(self._loop.time() + self.config.commit_timeout, entries)
         self._calls.append(call)
-        self._unpacked.append((call, records))
-        self.backlog += len(records)
-        if not self.ready or len(self._unpacked) >= PACK_CALLS:
-            self._pack()
+        self.backlog += len(entries)
+        self._bytes += sum(entry.size for entry in entries)
         if self.ready and not self._busy:
-            self._gather()
+            self._busy, self._job_deadline = True, call.deadline
+            self._loop.call_soon(self._dispatch)  # after the rest of this call's group
         return call
 
-    def _pack(self) -> None:
-        """Several records in a row cost half as much each, because the code stays in the processor's caches."""
-        for call, records in self._unpacked:
-            call.entries = [make_entry(record, self.config.store_text) for record in records]
-            self._bytes += sum(entry.size for entry in call.entries)
-        self._unpacked.clear()
-
-    def _gather(self) -> None:
-        """A commit costs far more than a record, so wait briefly for as many callers as the last one saw."""
-        if len(self._calls) >= self._expected:
-            self._dispatch()
-        elif not self._gathering:
-            self._keep_gathering(0, GATHER_ROUNDS)
-
-    def _keep_gathering(self, seen: int, rounds: int) -> None:
-        """Only for as long as callers keep coming."""
-        if rounds and len(self._calls) > seen:
-            self._gathering = self._loop.call_later(GATHER_SECONDS, self._keep_gathering, len(self._calls), rounds - 1)
-        else:
-            self._dispatch()
-
     def _dispatch(self) -> None:
-        if self._gathering:
-            self._gathering.cancel()
-            self._gathering = None
-        self._pack()
         count, entries = 0, list[Entry]()
         for call in self._calls:
             count += 1
@@ -220,7 +190,7 @@ class AuditLog:
         if not self.ready:
             structlog.get_logger().info("audit_recovered", backlog=self.backlog)
         self.ready, self._last_commit = True, self._loop.time()
-        self._expected = len(self._calls)
+        self.gathering.expected = len(self._calls) + len(self.gathering.waiting)
         del self._undelivered[:undelivered]
         for _ in range(count):
             call = self._calls.popleft()
@@ -231,7 +201,7 @@ class AuditLog:
             elif call.waiter and not call.waiter.done():
                 call.waiter.set_result(None)
         if self._calls or self._undelivered:
-            self._gather()
+            self._dispatch()
 
     def _check(self) -> None:
         """Enforces the deadline, retries after a failure, and notices an outage while there is no traffic."""

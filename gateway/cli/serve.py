@@ -1,3 +1,4 @@
+import gc
 from typing import Annotated
 
 import typer
@@ -13,6 +14,7 @@ def command(
     workers: Annotated[int, typer.Option(metavar="N", min=1, help="Processes to run; one for each core.")] = 1,
 ) -> None:
     """Run the gateway."""
+    gc.disable()  # imports make no garbage, and looking for it would take a tenth of the start
     from gateway.config_file import Reloader, naming_file
     from gateway.listening import listen
     from gateway.logs import configure_logging
@@ -26,8 +28,11 @@ def command(
     if workers > 1:
         from gateway.workers import Supervisor
 
+        gc.enable()
         Supervisor(source.load, config, sock).run(workers)
     else:
         from gateway import server
 
+        gc.freeze()
+        gc.enable()
         server.run(server.serve(setup, sock, lambda: Setup(source.load())))
