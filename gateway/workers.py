@@ -40,6 +40,7 @@ class Supervisor:
         self._probe_sock.bind(("127.0.0.1", 0))  # only a probe process makes it listen
         self._setup = self._read_setup()
         self._workers: list[BaseProcess] = []
+        self._first_workers: list[BaseProcess] = []
         self._probe: BaseProcess | None = None
         self._probe_is_first, self._probe_due = False, 0.0
         self._signals: list[int] = []
@@ -62,8 +63,8 @@ class Supervisor:
         for worker in [worker for worker in self._workers if not worker.is_alive()]:
             self._workers.remove(worker)
             mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
-            if worker.exitcode == _BAD_SETUP and not self._workers:
-                raise InputError("no worker could start; the reason is above")
+            if worker.exitcode == _BAD_SETUP and worker in self._first_workers:
+                raise InputError("a worker could not start; the reason is above")
             log.warning("a worker ended", pid=worker.pid, status=worker.exitcode)
             time.sleep(0.2)
         if signal.SIGHUP in self._signals:
@@ -73,6 +74,7 @@ class Supervisor:
         while len(self._workers) < count:
             self._workers.append(multiprocessing.get_context("fork").Process(target=self._work))
             self._workers[-1].start()
+        self._first_workers = self._first_workers or self._workers.copy()
 
     def _tend_probe(self) -> None:
         if self._probe and not self._probe.is_alive():

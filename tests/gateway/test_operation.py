@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 import sys
 
 import psutil
@@ -61,6 +62,13 @@ async def test_reloading_counting_and_draining(upstream, tmp_path, workers):
             go_on.set()
             assert (await response.read()).endswith(b"data: [DONE]\n\n")
         assert await gateway.process.wait() == 0
+
+
+def test_workers_that_cannot_start_stop_the_gateway(tmp_path):
+    config = write_config(tmp_path, "http://127.0.0.1:9/v1", audit={"url": f"sqlite:///{tmp_path}"})
+    command = [sys.executable, "-m", "gateway", "serve", "--config", config, "--workers", "2"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (result.returncode, "the audit log at" in result.stderr) == (1, True)
 
 
 async def test_logs_hold_no_secrets_and_serving_needs_no_heavy_library(upstream, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import signal
 import subprocess
 import sys
 import threading
@@ -28,6 +29,7 @@ def qualm(*arguments, stdin=None):
 
 def start_qualm(*arguments, **options):
     command = [sys.executable, "-m", "gateway", *map(str, arguments)]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would pass on SIG_IGN
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
 
