@@ -85,6 +85,7 @@ class Ledger:
         )
         record.decision, record.decision_rule = verdict.decision, verdict.rule.name if verdict.rule else None
         record.answer, record.length, record.withheld = verdict.answer, len(verdict.answer.text), verdict.withheld
+        record.kind = "tool_calls" if verdict.answer.is_call else "text"
         is_delivered = outcome == "answered" and not verdict.withheld
         record.released = record.length if is_delivered else len(attempt.relay.released_text(index))
         # Text that was still held when a call broke off must not be reachable later by its id.

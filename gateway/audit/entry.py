@@ -95,6 +95,7 @@ def _entry(record: Record, store_text: str) -> Entry:
         record.outcome,
         clean(note.detector) if note.detector else "",
         store_text,
+        record.kind,
         _number(note.risk),
         _number(scores.get("entropy")),
         _number(scores.get("epr")),

@@ -26,10 +26,10 @@ _ANNOTATION = ("status", "reason", "risk", "detector", "action", "rule", "token_
 _SCORES = ("entropy", "epr", "perplexity")
 _COLUMNS = (
     *("id", "time", "request_id", "choice", "attempt", "client", "api", "stream", "model", "upstream_model"),
-    *("response_id", "outcome", "http_status", *_ANNOTATION, *_SCORES, "policy_version", "decision", "decision_rule"),
-    *("shadow", "withheld", "undelivered", "length", "released", "usage", "sampling", "upstream_seconds"),
-    *("overhead_seconds", "first_token_seconds", "hallucinated", "sampled_at_random", "labelled_by", "messages"),
-    "response",
+    *("response_id", "outcome", "http_status", "kind", *_ANNOTATION, *_SCORES, "policy_version", "decision"),
+    *("decision_rule", "shadow", "withheld", "undelivered", "length", "released", "usage", "sampling"),
+    *("upstream_seconds", "overhead_seconds", "first_token_seconds", "hallucinated", "sampled_at_random"),
+    *("labelled_by", "messages", "response"),
 )
 # Where the list separator is a semicolon or a tab, a spreadsheet starts a cell after each, and after each line break.
 _BEFORE_FORMULA = re.compile(r'\A(?=[\t\r\n])|(?:\A|(?<=[;\t\r\n]))(?=(?:[^\S\t\r\n]|")*+[=+\-@＝＋－＠])')

@@ -25,6 +25,7 @@ class Filter:
     detector: str | None = None
     store_text: str | None = None
     """The setting under which the record was written."""
+    kind: str | None = None
     score: str = "risk"
     above: float | None = None
     below: float | None = None

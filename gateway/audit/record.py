@@ -35,6 +35,8 @@ class Record(Struct, kw_only=True):
     outcome: str = "answered"
     """Or `upstream_error`, `disconnected` or `refused`."""
     http_status: int = 200
+    kind: str = "text"
+    """Or `tool_calls`, for an answer that holds nothing else."""
     uncertainty: Uncertainty = field(default_factory=Uncertainty)
     policy_version: str = ""
     decision: str = "allow"

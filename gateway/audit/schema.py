@@ -9,7 +9,7 @@ VERSION = "0001"
 SEQUENCE_BITS = 40
 """A position is `writer << SEQUENCE_BITS | sequence`: one key orders every chain and needs no further index."""
 
-WORDS = ("model", "client", "action", "decision", "status", "outcome", "detector", "store_text")
+WORDS = ("model", "client", "action", "decision", "status", "outcome", "detector", "store_text", "kind")
 SCORES = ("risk", "entropy", "epr", "perplexity")
 WITHHELD_IDS = ("withheld_response", "withheld_item")
 """The upstream's names for an answer, set only if it was withheld, so that other commits do not pay for an index."""

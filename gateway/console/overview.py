@@ -66,7 +66,7 @@ def scores(
 
     Risks from different detector versions do not compare, so `risk` covers one version: by default the latest.
     """
-    wanted = Filter(model=model, since=since, outcome="answered")
+    wanted = Filter(model=model, since=since, outcome="answered", kind="text")  # rules let tool calls pass
     detectors = count_by(connection, wanted, "detector")
     answers = detectors.total()
     del detectors[""]

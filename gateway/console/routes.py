@@ -32,6 +32,7 @@ class _Records(Struct, forbid_unknown_fields=True):
     decision: str | None = None
     status: str | None = None
     outcome: str | None = None
+    kind: str | None = None
     label: Literal["right", "wrong", "any"] | None = None
     score: str = "risk"
     above: float | None = None

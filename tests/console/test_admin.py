@@ -12,7 +12,7 @@ import pytest
 from gateway.console.routes import routes
 from tests.audit.samples import answer, record
 from tests.console.harness import ADMIN, DETECTOR, KEY
-from tests.support.replies import sure, unsure
+from tests.support.replies import Say, sure, unsure
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -108,6 +108,8 @@ async def test_each_stop_of_the_slider_counts_as_a_rule_would(site, score):
     made = [judged(round(chance.random(), 2), given=answer(doubt=chance.uniform(0.01, 0.9))) for _ in range(300)]
     await site.seed([*made, judged(0.5, outcome="disconnected"), judged(0.5, model="other")])
     await site.start()
+    site.upstream.say(Say([], call="{}"))
+    assert (await site.client.ask(model="small")).note["reason"] == "no_text"
     for index, each in enumerate(made[:9]):
         await site.label(each.id, index % 3 == 0)
     found = await site.admin("scores", model="small", score=score)

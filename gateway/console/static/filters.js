@@ -12,6 +12,7 @@ export const FILTERS = [
   "decision",
   "status",
   "outcome",
+  "kind",
   "label",
   "score",
   "above",
@@ -46,7 +47,7 @@ export function filters(params, signal, onChange, onFind) {
   const typed = (name, attributes) =>
     h("input", { ...attributes, value: params[name], onchange: (event) => set({ [name]: event.target.value.trim() }) });
   const results = Object.entries(RESULTS).map(([value, [label]]) => [value, label]);
-  const setResult = (value) => set({ outcome: "", status: "", ...RESULTS[value]?.[1] });
+  const setResult = (value) => set({ outcome: "", kind: "", status: "", ...RESULTS[value]?.[1] });
   const model = h("div");
   const showModels = (names) => {
     const options = [["", "All models"], ...names.map((name) => [name, name])];

@@ -76,10 +76,8 @@ function startingStop({ stops, passed, scored }, above) {
 function blocked({ answers, scored, passed, stops, score, detector }, at, session, { model, since }) {
   const [above, missing] = [scored - passed[at], answers - scored];
   const blocksMissing = session.on_unscored === "block";
-  const href = link("review", { model, since, detector, score, above: stops[at], outcome: "answered" });
-  const fate = blocksMissing
-    ? "which `on_unscored: block` withholds, unless they hold only tool calls"
-    : "which `on_unscored: allow` lets through";
+  const href = link("review", { model, since, detector, score, above: stops[at], outcome: "answered", kind: "text" });
+  const fate = blocksMissing ? "which `on_unscored: block` withholds" : "which `on_unscored: allow` lets through";
   return h(
     "section",
     h("span.caption", "Would have blocked"),

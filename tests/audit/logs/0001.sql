@@ -10,11 +10,11 @@ CREATE TABLE qualm_events (
 	body TEXT NOT NULL, 
 	PRIMARY KEY (sequence)
 );
-INSERT INTO "qualm_events" VALUES(1,X'5F90F75EAC27C58E8664860095636758B623A4E4F8C3541BF8C52C1482C9CC2B','9802211bc660',1.79889742152577447893e+09,'start','gateway-0:25003',1099511627776,'{"hash": "0000000000000000000000000000000000000000000000000000000000000000"}');
-INSERT INTO "qualm_events" VALUES(2,X'E884529008C3CBCF269B5ECE7F889AF1CCA2BAEE06E70762BB82015D373F2FA8','9802211bc660',1.79889742152876496317e+09,'stop','gateway-0:25003',1099511627779,'{"hash": "a0b91cb9db16966c929833d8d888e02f85a8cf9f9a60e22ad925c2ac025be30d"}');
-INSERT INTO "qualm_events" VALUES(3,X'5A10CCB7B5D7CA42259901F32FDF9B91267933567C020DE36F4FA64A4144EAC0','9802211bc660',1.79889742163163852692e+09,'label','bot',1099511627778,'{"id": "unc_01a2d6a44cb8b6813e16c572eb2887c26883", "hallucinated": true, "by_admin": false, "sampled_at_random": false}');
-INSERT INTO "qualm_events" VALUES(4,X'1394C8F706B70F4FD5B17D4B01F12D613149312047F99ECD8DB6021736C1F510','9802211bc660',1.79889742164607453344e+09,'erase','operator',1099511627779,'{"id": "unc_01a2d6a44cb853cac26882b654c9e51e1ef7"}');
-INSERT INTO "qualm_events" VALUES(5,X'684CEE8571319259E151DF4CE95830E337876256D33DE0BBE496E843DBB09178','9802211bc660',1.79889742165898466105e+09,'prune','operator',1099511627777,'{"hash": "d5d51d1fcd2bc896673878e18c5510751f5bd2c21bde5c10fa85dc34c1e57707", "before": 1500000000.0}');
+INSERT INTO "qualm_events" VALUES(1,X'EE095AE05026A48FA18D3CAD96F0513D59B0A3B717509C670F97BAEE38886E2B','9802211bc660',1.79890397458367419245e+09,'start','gateway-0:10004',1099511627776,'{"hash": "0000000000000000000000000000000000000000000000000000000000000000"}');
+INSERT INTO "qualm_events" VALUES(2,X'F5B6D5C4C0BA72CE579F2D14D4EAF0E1227105FC92D7C1A9CA01DF1C0AE14FEC','9802211bc660',1.79890397458533668516e+09,'stop','gateway-0:10004',1099511627779,'{"hash": "bc4600de4036c5ae90d661ca50ea6b3dbf6bda01fe828047c71f4a039457b273"}');
+INSERT INTO "qualm_events" VALUES(3,X'FAA7ADB5ABCF81FEA565ECFA470113190907E286AF7BA2C65C67FFCE41638FFE','9802211bc660',1.79890397464861226083e+09,'label','bot',1099511627778,'{"id": "unc_01a2d7084aaaf3dba2dfd608a707493d47ea", "hallucinated": true, "by_admin": false, "sampled_at_random": false}');
+INSERT INTO "qualm_events" VALUES(4,X'B43686D4A2120C24E6AE67FEEC64265680C08D8222C70B9F89A5DBD7C6506E01','9802211bc660',1.79890397465230917934e+09,'erase','operator',1099511627779,'{"id": "unc_01a2d7084aaa2cc14091135d11276b599ea0"}');
+INSERT INTO "qualm_events" VALUES(5,X'8FF83F82172D7926AF28EBC3A98FFDC587CD481DDC770E679CFA462309D85146','9802211bc660',1.79890397466302585601e+09,'prune','operator',1099511627777,'{"hash": "0f8039f00a191e714562a8f119746aba03ca8f5f8de7f1366fb0c7cd4edce0fe", "before": 1500000000.0}');
 CREATE TABLE qualm_evidence (
 	position INTEGER NOT NULL, 
 	data BLOB NOT NULL, 
@@ -35,6 +35,7 @@ CREATE TABLE qualm_records (
 	outcome TEXT NOT NULL, 
 	detector TEXT NOT NULL, 
 	store_text TEXT NOT NULL, 
+	kind TEXT NOT NULL, 
 	risk DOUBLE, 
 	entropy DOUBLE, 
 	epr DOUBLE, 
@@ -46,8 +47,8 @@ CREATE TABLE qualm_records (
 	body TEXT NOT NULL, 
 	PRIMARY KEY (position)
 );
-INSERT INTO "qualm_records" VALUES(1099511627778,X'68CA171BD558C2A9436965A9BA38748F80B495EAD2E12D32DC678FF0052BE095','unc_01a2d6a44cb8b6813e16c572eb2887c26883',1700000000.0,'small','bot','block','block','scored','answered','','all',0.75,2.30189508556703126274e+00,1.91831438467343584619e+00,2.5,'resp_1',NULL,X'8A374B341FA7D2A0E4B619C88BD21C48779E404C51293643B78E97D61D1FCA01',X'3788E89CB8C005FA5D15C7581CFCF14D9B75A78CDFD65F19CE91C19995276CBC','{"id":"unc_01a2d6a44cb8b6813e16c572eb2887c26883","time":1700000000.0,"request_id":"unc_01a2d6a44cb8b6813e16c572eb2887c26883","choice":0,"attempt":1,"client":"bot","api":"chat","stream":false,"model":"small","upstream_model":null,"response_id":"resp_1","item_id":null,"outcome":"answered","http_status":200,"uncertainty":{"id":"unc_01a2d6a44cb8b6813e16c572eb2887c26883","status":"scored","reason":"no_detector","risk":0.75,"detector":null,"risks":{},"scores":{"epr":1.9183143846734358,"entropy":2.3018950855670313,"perplexity":2.5},"top_logprobs":5,"token_count":2,"spans":[{"start":0,"end":4,"risk":null},{"start":6,"end":19,"risk":null}],"action":"block","rule":null},"policy_version":"","decision":"block","decision_rule":null,"shadow":false,"withheld":true,"length":19,"released":0,"usage":null,"upstream_seconds":0.0,"overhead_seconds":0.0,"first_token_seconds":null,"sampling":{}}');
-INSERT INTO "qualm_records" VALUES(1099511627779,X'A0B91CB9DB16966C929833D8D888E02F85A8CF9F9A60E22AD925C2AC025BE30D','unc_01a2d6a44cb853cac26882b654c9e51e1ef7',1700000001.0,'small','bot','allow','allow','scored','answered','','all',NULL,6.90819675441341485289e-01,6.10733542996235279076e-01,1.11111111111111116045e+00,NULL,NULL,X'A2FB5F2614E43C599F08145EC58F8BB50904056C1C287A8993CCEC3D945B8980',X'E89A272775C32AB1AD44F132FF9552D1CAD1C81821B0CF81345F1E59DBA89B4F','{"id":"unc_01a2d6a44cb853cac26882b654c9e51e1ef7","time":1700000001.0,"request_id":"unc_01a2d6a44cb853cac26882b654c9e51e1ef7","choice":0,"attempt":1,"client":"bot","api":"chat","stream":false,"model":"small","upstream_model":null,"response_id":null,"item_id":null,"outcome":"answered","http_status":200,"uncertainty":{"id":"unc_01a2d6a44cb853cac26882b654c9e51e1ef7","status":"scored","reason":"no_detector","risk":null,"detector":null,"risks":{},"scores":{"epr":0.6107335429962353,"entropy":0.6908196754413415,"perplexity":1.1111111111111112},"top_logprobs":5,"token_count":4,"spans":[],"action":"allow","rule":null},"policy_version":"","decision":"allow","decision_rule":null,"shadow":false,"withheld":false,"length":20,"released":0,"usage":null,"upstream_seconds":0.0,"overhead_seconds":0.0,"first_token_seconds":null,"sampling":{}}');
+INSERT INTO "qualm_records" VALUES(1099511627778,X'159F5530D0BCEC0B07D4F4EDB84BCFD1C34960F6E3C965F674E4AE4BE0675A83','unc_01a2d7084aaaf3dba2dfd608a707493d47ea',1700000000.0,'small','bot','block','block','scored','answered','','all','text',0.75,2.30189508556703126274e+00,1.91831438467343584619e+00,2.5,'resp_1',NULL,X'8A374B341FA7D2A0E4B619C88BD21C48779E404C51293643B78E97D61D1FCA01',X'51B1037FECD22491C32450A19D5E15B18F7BF7AFC31ABED1246F4781F7E0303C','{"id":"unc_01a2d7084aaaf3dba2dfd608a707493d47ea","time":1700000000.0,"request_id":"unc_01a2d7084aaaf3dba2dfd608a707493d47ea","choice":0,"attempt":1,"client":"bot","api":"chat","stream":false,"model":"small","upstream_model":null,"response_id":"resp_1","item_id":null,"outcome":"answered","http_status":200,"kind":"text","uncertainty":{"id":"unc_01a2d7084aaaf3dba2dfd608a707493d47ea","status":"scored","reason":"no_detector","risk":0.75,"detector":null,"risks":{},"scores":{"epr":1.9183143846734358,"entropy":2.3018950855670313,"perplexity":2.5},"top_logprobs":5,"token_count":2,"spans":[{"start":0,"end":4,"risk":null},{"start":6,"end":19,"risk":null}],"action":"block","rule":null},"policy_version":"","decision":"block","decision_rule":null,"shadow":false,"withheld":true,"length":19,"released":0,"usage":null,"upstream_seconds":0.0,"overhead_seconds":0.0,"first_token_seconds":null,"sampling":{}}');
+INSERT INTO "qualm_records" VALUES(1099511627779,X'BC4600DE4036C5AE90D661CA50EA6B3DBF6BDA01FE828047C71F4A039457B273','unc_01a2d7084aaa2cc14091135d11276b599ea0',1700000001.0,'small','bot','allow','allow','scored','answered','','all','text',NULL,6.90819675441341485289e-01,6.10733542996235279076e-01,1.11111111111111116045e+00,NULL,NULL,X'A2FB5F2614E43C599F08145EC58F8BB50904056C1C287A8993CCEC3D945B8980',X'79571C37367C14AD0095C829FB4B11888276B82372F4EF1C1F31327443E2AAEA','{"id":"unc_01a2d7084aaa2cc14091135d11276b599ea0","time":1700000001.0,"request_id":"unc_01a2d7084aaa2cc14091135d11276b599ea0","choice":0,"attempt":1,"client":"bot","api":"chat","stream":false,"model":"small","upstream_model":null,"response_id":null,"item_id":null,"outcome":"answered","http_status":200,"kind":"text","uncertainty":{"id":"unc_01a2d7084aaa2cc14091135d11276b599ea0","status":"scored","reason":"no_detector","risk":null,"detector":null,"risks":{},"scores":{"epr":0.6107335429962353,"entropy":0.6908196754413415,"perplexity":1.1111111111111112},"top_logprobs":5,"token_count":4,"spans":[],"action":"allow","rule":null},"policy_version":"","decision":"allow","decision_rule":null,"shadow":false,"withheld":false,"length":20,"released":0,"usage":null,"upstream_seconds":0.0,"overhead_seconds":0.0,"first_token_seconds":null,"sampling":{}}');
 CREATE TABLE qualm_segment_columns (
 	name TEXT NOT NULL, 
 	block BIGINT NOT NULL, 
@@ -64,6 +65,7 @@ INSERT INTO "qualm_segment_columns" VALUES('status',268435456,X'9291A673636F7265
 INSERT INTO "qualm_segment_columns" VALUES('outcome',268435456,X'9291A8616E737765726564C406000000000000');
 INSERT INTO "qualm_segment_columns" VALUES('detector',268435456,X'9291A0C406000000000000');
 INSERT INTO "qualm_segment_columns" VALUES('store_text',268435456,X'9291A3616C6CC406000000000000');
+INSERT INTO "qualm_segment_columns" VALUES('kind',268435456,X'9291A474657874C406000000000000');
 INSERT INTO "qualm_segment_columns" VALUES('risk',268435456,X'000000000000F87F000000000000E83F000000000000F87F');
 INSERT INTO "qualm_segment_columns" VALUES('entropy',268435456,X'51862EDD311BE63F0DAB7AF8476A024051862EDD311BE63F');
 INSERT INTO "qualm_segment_columns" VALUES('epr',268435456,X'38A63712218BE33F7CE6996C6AB1FE3F38A63712218BE33F');
@@ -84,7 +86,7 @@ CREATE TABLE qualm_texts (
 	data BLOB NOT NULL, 
 	PRIMARY KEY (position)
 );
-INSERT INTO "qualm_texts" VALUES(1099511627778,X'7B226D65737361676573223A5B7B22726F6C65223A2275736572222C22636F6E74656E74223A22576869636820636974793F227D5D2C2273616C74223A226537643730343039633364613364306263376433663539346131336335356231222C22726573706F6E7365223A224C796F6E2C206E61747572656C6C656D656E74222C22636F6E74657874223A6E756C6C2C227374617274223A302C22737461727473223A5B302C355D2C22656E6473223A5B352C31395D2C226669656C6473223A6E756C6C7D');
+INSERT INTO "qualm_texts" VALUES(1099511627778,X'7B226D65737361676573223A5B7B22726F6C65223A2275736572222C22636F6E74656E74223A22576869636820636974793F227D5D2C2273616C74223A223738393738663062316339366363313639306435376566633831316531323131222C22726573706F6E7365223A224C796F6E2C206E61747572656C6C656D656E74222C22636F6E74657874223A6E756C6C2C227374617274223A302C22737461727473223A5B302C355D2C22656E6473223A5B352C31395D2C226669656C6473223A6E756C6C7D');
 CREATE TABLE qualm_version (
 	version_num VARCHAR(32) NOT NULL, 
 	PRIMARY KEY (version_num)
@@ -96,8 +98,8 @@ CREATE TABLE qualm_writers (
 	PRIMARY KEY (origin)
 );
 INSERT INTO "qualm_writers" VALUES(1099511627776,1099511627779);
-CREATE INDEX qualm_records_withheld_response ON qualm_records (withheld_response) WHERE withheld_response IS NOT NULL;
 CREATE UNIQUE INDEX qualm_records_id ON qualm_records (id);
+CREATE INDEX qualm_records_withheld_response ON qualm_records (withheld_response) WHERE withheld_response IS NOT NULL;
 CREATE INDEX qualm_records_withheld_item ON qualm_records (withheld_item) WHERE withheld_item IS NOT NULL;
 CREATE INDEX qualm_events_kind ON qualm_events (kind, position, sequence);
 COMMIT;
