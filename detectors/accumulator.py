@@ -9,8 +9,11 @@ from msgspec import Raw, Struct
 
 from detectors.logprobs import FLOOR, RARE, UNLISTED, Floats, Logprobs
 
-_BATCH_BYTES = 49_152
+_BATCH_BYTES = 20_480
 """Parsing and numpy are several times cheaper a token in batches. This bounds the JSON that waits for one."""
+_HUGE_BYTES = 8 << 20
+"""msgspec holds the interpreter's lock throughout a call, so a larger value is parsed in slices."""
+_SLICE_TOKENS = 256
 _NO_ROWS = np.empty((0, 0))
 
 
@@ -43,7 +46,12 @@ class _Listing(Struct, gc=False):
         ]
 
 
+class _Unread(Struct, gc=False):
+    content: list[Raw]
+
+
 _decode = msgspec.json.Decoder(_Listing | list[_Entry] | None).decode
+_decode_unread = msgspec.json.Decoder(_Unread | list[Raw]).decode
 _decode_bytes = msgspec.json.Decoder(list[int] | None).decode
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -71,6 +79,11 @@ class Accumulator:
 
     def add(self, logprobs: Raw) -> None:
         """Takes the JSON text of one `logprobs` value."""
+        if len(logprobs) > _HUGE_BYTES and (slices := _slices(logprobs)):
+            for each in slices:
+                self._waiting.append(Raw(b"[%b]" % b",".join(each)))
+                self._read_waiting()
+            return
         self._waiting.append(logprobs)
         self._waiting_bytes += len(logprobs)
         if self._waiting_bytes > _BATCH_BYTES:
@@ -122,6 +135,16 @@ class Accumulator:
         return [utf8.decode(bytes(data)) if data else piece for piece, data in zip(pieces, listed, strict=True)]
 
 
+def _slices(logprobs: Raw) -> list[list[Raw]]:
+    """Empty unless the value lists its tokens one by one."""
+    try:
+        listing = _decode_unread(logprobs)
+    except ValueError:
+        return []
+    entries = listing if isinstance(listing, list) else listing.content
+    return [entries[start : start + _SLICE_TOKENS] for start in range(0, len(entries), _SLICE_TOKENS)]
+
+
 def _ranks(entries: list[_Entry], k: int | None) -> Floats:
     lists = [entry.top_logprobs or () for entry in entries]
     widths = set(map(len, lists))
@@ -145,7 +168,7 @@ def _appended(top: Floats, count: int, rows: Floats) -> Floats:
     """`top` with `rows` after its first `count`. It grows with room to spare, and to the widest list."""
     end, width = count + len(rows), rows.shape[1]
     if end > len(top) or width > top.shape[1]:
-        grown = np.full((end + end // 2, max(width, top.shape[1])), UNLISTED)
+        grown = np.full((end + end // 8, max(width, top.shape[1])), UNLISTED)
         grown[:count, : top.shape[1]] = top[:count]
         top = grown
     top[count:end, :width] = rows

@@ -41,6 +41,16 @@ def test_a_floor_in_a_list_is_an_unlisted_rank(floor):
     assert scores == pytest.approx(read([entry("a")]).logprobs.scores())
 
 
+@pytest.mark.parametrize("broken", [False, True])
+def test_a_huge_value_read_in_slices_gives_the_same(monkeypatch, broken):
+    entries = [entry(f" w{n}", top=[HALF, QUARTER - n / 100][: 1 + (n > 300)]) for n in range(600)]
+    entries[-1]["logprob"] = "high" if broken else HALF
+    whole = annotate(read(entries), detail=True)
+    monkeypatch.setattr("detectors.accumulator._HUGE_BYTES", 1000)
+    assert annotate(read(entries), detail=True) == whole
+    assert (whole.reason, whole.token_count) == (("malformed_logprobs", 0) if broken else ("no_detector", 600))
+
+
 def test_lists_are_sorted_before_they_are_cut_to_k():
     logprobs = read([entry("a", top=[-7, QUARTER, HALF])], k=2).logprobs
     assert logprobs.top.tolist() == [[HALF, QUARTER]]
