@@ -40,8 +40,11 @@ def split(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
 
 
 def draw(rows: Sequence[Row], count: int, seed: int) -> list[Row]:
-    """Whole questions in a random order, cut at `count` answers."""
-    order = np.random.default_rng(seed).permutation(sorted({row.group for row in rows})).tolist()
+    """Whole questions in a random order, cut at `count`. A small draw takes single answers, for enough questions."""
+    chance = np.random.default_rng(seed)
+    if count < 200:
+        return [rows[each] for each in chance.permutation(len(rows))[:count]]
+    order = chance.permutation(sorted({row.group for row in rows})).tolist()
     return sorted(rows, key=lambda row: order.index(row.group))[:count]
 
 

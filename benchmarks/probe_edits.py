@@ -1,7 +1,7 @@
 """Short answers with one known fault, made by rule from RAGTruth's faithful answers.
 
-RAGTruth's answers are long and share one prompt. These teach the shipped probe other prompts, short answers, and the
-single wrong name or number.
+RAGTruth's answers are long and share one prompt. These teach the shipped probe other prompts, short answers, the
+single wrong name or number, and that a courtesy or an admission of not knowing claims nothing.
 """
 
 import random
@@ -21,13 +21,39 @@ FRAMES = (
     (("system", "You are a helpful assistant."), ("user", "{question}"), ("tool", "{passage}")),
     (("system", "Use only the text below. Be brief."), ("user", "{passage}\n\n{question}")),
 )
+NOT_KNOWING = (
+    ("", "", "I'm sorry, but ", "Unfortunately, ", "I apologize, but ", "I'm afraid "),
+    (
+        "the document doesn't mention that.",
+        "there is no information on this in the text I was given.",
+        "I couldn't find an answer in the available sources.",
+        "I don't know.",
+        "the context provided does not specify this.",
+        "I don't have enough details to answer your question.",
+        "that isn't covered in the material, so I can't say for sure.",
+        "I cannot answer that based on the given context.",
+    ),
+    ("", "", " Could you share more details?", " Is there anything else I can help with?"),
+)
+COURTEOUS = (
+    (
+        "",
+        "Sure! ",
+        "Great question. ",
+        "Thanks for asking! ",
+        "Of course. Here is what I found:\n\n",
+        "Happy to help. ",
+    ),
+    ("{sentence}",),
+    ("", " I hope this helps!", " Let me know if you have any other questions.", " Feel free to ask for more."),
+)
 FACT = re.compile(r"\b\d+(?:[.,]\d+)*\b|(?<=[a-z,] )[A-Z][a-z]{2,}(?: [A-Z][a-z]+)*")
 PER_QUESTION = 2
 
 
 def edited_rows(rows: Sequence[Row]) -> list[Row]:
     """`rows` are RAGTruth QA's, with their `context`."""
-    chance, made = random.Random(0), []
+    chance, wording, made = random.Random(0), random.Random(1), []
     by_question = groupby(sorted(rows, key=lambda row: (row.group, row.id)), lambda row: row.group)
     claims = [each for _, own in by_question for each in _claims(list(own))]
     for row, passage, sentence in claims:
@@ -35,7 +61,8 @@ def edited_rows(rows: Sequence[Row]) -> list[Row]:
         frame = chance.choice(FRAMES)
         messages = [{"role": role, "content": text.format(passage=passage, question=question)} for role, text in frame]
         foreign = [other for source, _, other in claims if source.group != row.group]
-        for text, span in _versions(sentence, passage, foreign, chance):
+        harmless = "".join(map(wording.choice, wording.choice([NOT_KNOWING, COURTEOUS]))).format(sentence=sentence)
+        for text, span in [*_versions(sentence, passage, foreign, chance), (harmless[0].upper() + harmless[1:], None)]:
             answer = Answer(text, messages, reason="no_logprobs")
             made.append(Row(f"edit-{len(made)}", row.group, answer, None, bool(span), [span] if span else []))
     return made

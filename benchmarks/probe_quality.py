@@ -77,7 +77,8 @@ def compare(name: str, methods: Sequence[str], count: int = LABELS, draws: int =
             found = findings(detector, test)
             scores[label].append(np.array([1.0 if each.risk is None else each.risk for each in found]))
             f1.append(f1_scores(test, found, cutoff))
-        notes[label] = "F1 {:.2f} an answer, {:.2f} a span".format(*np.mean(f1, axis=0))
+        by_answer, by_span = np.mean(f1, axis=0)
+        notes[label] = f"F1 {by_answer:.2f} an answer" + ("" if np.isnan(by_span) else f", {by_span:.2f} a span")
     for label, runs in scores.items():
         mean = bootstrap(lambda truth, rows, runs=runs: _mean_auc(truth, rows, runs), labels, range(len(test)), groups)
         print(f"  {label:32} {mean.value:.3f} ({mean.low:.2f} to {mean.high:.2f})  {notes.get(label, '')}", flush=True)
@@ -88,12 +89,20 @@ def _mean_auc(truth: np.ndarray, rows: np.ndarray, runs: list[np.ndarray]) -> fl
 
 
 QA, TRIVIA = "rag/ragtruth-qa", "answers/triviaqa-smollm2-1.7b"
-PAPER = [f"pooled-probe:{each}" for each in ("logistic", "catboost", "logistic,umap,mean", "attention")]
+VARIANTS = [
+    "logistic,mean",
+    "logistic,max",
+    "logistic,last",
+    "logistic,lookback",
+    "catboost,mean",
+    "logistic,umap,mean",
+]
+PAPER = [f"pooled-probe:{each}" for each in (*VARIANTS, "attention")]
 PARTS = {
     "qa": lambda: compare(QA, ["pooled-probe", "probe", "probe-answers"], draws=5),
     "curve": lambda: [compare(QA, ["pooled-probe", "probe"], count) for count in (50, 100, 150)],
     "paper": lambda: compare(QA, PAPER),
-    "data2txt": lambda: compare("rag/ragtruth-data2txt", ["pooled-probe", "probe"]),
+    "data2txt": lambda: compare("rag/ragtruth-data2txt", ["pooled-probe", "probe"], draws=1),
     "expertqa": lambda: compare("rag/expertqa", ["pooled-probe", "probe"], draws=1),
     "fused": lambda: [
         compare(TRIVIA, ["wepr", "logprobs", "fused"], count, draws, k=15) for count, draws in ((250, 3), (2000, 1))

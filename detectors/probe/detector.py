@@ -86,7 +86,9 @@ class ProbeDetector:
     def prompt_refusal(self, prompt: Prompt) -> str | None:
         if prompt.size > MOST_PROMPT:
             return "probe_input_too_long"
-        return "no_context" if self._settings["needs_context"] and not lexical.has_context(prompt) else None
+        if self._settings["needs_context"] and not lexical.has_context(prompt):
+            return "no_context"
+        return "structured_context" if self._settings.get("prose_context_only") and lexical.is_records(prompt) else None
 
     def finding(self, answer: Answer, case: Case, opinion: Opinion) -> Finding:
         logit = opinion.logit + self._settings.get("logprob_weight", 0) * (self._logprob_logit(answer) or 0)
@@ -104,7 +106,7 @@ class ProbeDetector:
 
     def _risks(self, logits: Floats) -> Floats:
         lowest, highest = self._settings.get("risk_range", (0, 1))
-        risks: Floats = np.clip(self._calibration.risks(logits), lowest, highest)
+        risks: Floats = lowest + (highest - lowest) * self._calibration.risks(logits)
         return risks
 
     def _logprob_logit(self, answer: Answer) -> float | None:

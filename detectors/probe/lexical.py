@@ -25,6 +25,8 @@ _COMMON = frozenset(
 )
 _STEM = 5
 _SOME_CONTEXT = 12
+_FIELD = re.compile(r"""["']\w{1,40}\\?["'] ?:""")
+_MANY_FIELDS, _FIELD_SIZE = 20, 150
 
 
 def word_flags(case: Case) -> tuple[Singles, NDArray[np.int64]]:
@@ -64,6 +66,12 @@ def has_context(prompt: Prompt) -> bool:
     statements = (each[0] for each in _SENTENCE.finditer(prompt.context) if each[0][-1] not in "?？")
     words = (word for each in statements for word in _UNIT.finditer(each))
     return prompt.has_sources or any(islice(words, _SOME_CONTEXT - 1, None))
+
+
+def is_records(prompt: Prompt) -> bool:
+    """Whether the context is structured data with many short fields. Passages in a JSON wrapper are not."""
+    context = prompt.context
+    return len(_FIELD.findall(context)) >= max(_MANY_FIELDS, len(context) / _FIELD_SIZE)
 
 
 def is_english_prose(text: str) -> bool:

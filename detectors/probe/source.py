@@ -34,6 +34,9 @@ def open_reader(source: Source, device: str = "auto") -> "Reader":
     require("torch", "transformers")
     # Read once, as torch is imported. Threads that spin between operations run many times slower on shared cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Imported in the order that transformers asks for, huggingface_hub 2.9 prints errors to standard output.
+    from huggingface_hub import snapshot_download  # noqa: F401
+
     from detectors.probe.reader import shared_reader
 
     return shared_reader(source, device)

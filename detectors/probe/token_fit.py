@@ -18,7 +18,7 @@ from detectors.metrics import Indexes, Labels
 from detectors.probe import lexical
 from detectors.probe.corpus import Corpus
 from detectors.probe.reading import Singles, smooth
-from detectors.probe.token_head import answer_features, emphasis, signals, suspicion, token_features
+from detectors.probe.token_head import answer_features, dips, emphasis, signals, suspicion, token_features
 from detectors.regression import Regression
 from detectors.rows import Row
 
@@ -61,12 +61,20 @@ def fit(job: Job) -> Fit:
         held_out[test] = regression.fit(table[train], job.labels[train], blend.penalty).logits(table[test])
 
     slope = max(blend.weights[0], 1 / (table[:, 0].std() + 1e-6))
-    logits = np.concatenate([own - slope * (each.max() - each) for own, each in zip(held_out, scores, strict=True)])
+    wrong = np.concatenate([each.wrong for each in examples])
+    calm = float(np.median(np.concatenate(scores)[~wrong]))
+    heads = held_out - (blend.weights[4] * base if logprobs else 0)
+    logits = np.concatenate([held_out[row] - dips(each, heads[row], slope, calm) for row, each in enumerate(scores)])
     settings: dict[str, Any] = {
         "rows_with_spans": sum(bool(row.hallucinated and row.spans) for row in job.rows),
-        "span_logit": _best_cutoff(np.concatenate([each.wrong for each in examples]), logits),
+        "span_logit": _best_cutoff(wrong, logits),
     }
-    tensors = {"token": token, "answer": answer, "blend": np.r_[blend.weights[:4], blend.bias], "slope": np.r_[slope]}
+    tensors = {
+        "token": token,
+        "answer": answer,
+        "blend": np.r_[blend.weights[:4], blend.bias],
+        "dips": np.r_[slope, calm],
+    }
     if logprobs:
         settings["logprob_weight"] = float(blend.weights[4])
         tensors |= {f"logprobs.{name}": values for name, values in logprobs.tensors.items()}

@@ -11,6 +11,8 @@ from detectors.probe import lexical
 from detectors.probe.prompt import Case
 from detectors.probe.reading import Opinion, Reading, Singles, smooth
 
+_CALM_LOGIT = -4.0
+
 
 def token_features(reading: Reading, flags: Singles) -> Singles:
     count = len(flags)
@@ -41,11 +43,17 @@ def signals(peak: float, overall: float, flags: Singles) -> Floats:
     return np.array([peak, overall, np.log1p(flags[:, lexical.FIRST_USE].sum()), np.log(len(flags))])
 
 
+def dips(scores: Singles, logit: float, slope: float, calm: float) -> Singles:
+    """However risky the answer, a token that scores `calm`, as supported ones do, gets a low risk."""
+    peak = float(scores.max())
+    return (peak - scores) * max(slope, (logit - _CALM_LOGIT) / max(peak - calm, 1 / slope))
+
+
 class TokenHead:
     def __init__(self, tensors: Mapping[str, NDArray[Any]]) -> None:
         """Each line is its weights followed by its bias."""
         self._token, self._answer, self._blend = tensors["token"], tensors["answer"], tensors["blend"]
-        self._slope = float(tensors["slope"][0])
+        self._slope, self._calm = tensors["dips"].tolist()
 
     def warm(self) -> None:
         pass
@@ -58,4 +66,4 @@ class TokenHead:
         overall = answer_features(reading, features, flags) @ self._answer[:-1] + self._answer[-1]
         logit = signals(scores.max(), overall, flags) @ self._blend[:-1] + self._blend[-1]
         starts, ends = reading.offsets.T.tolist()
-        return Opinion(float(logit), starts, ends, ((scores.max() - scores) * self._slope).tolist())
+        return Opinion(float(logit), starts, ends, dips(scores, float(logit), self._slope, self._calm).tolist())

@@ -1,5 +1,6 @@
 """Training each method with a tiny reader, and using what it wrote."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -157,3 +158,10 @@ def test_loading_a_probe_imports_nothing_heavy(probe_folder):
         "print(*{'torch', 'transformers', 'sklearn', 'scipy'} & set(sys.modules), end='')"
     )
     assert subprocess.check_output([sys.executable, "-c", code, probe_folder]) == b""
+
+
+def test_score_prints_nothing_but_its_rows(probe_folder, tmp_path):
+    answer, rows = UNSEEN[1].answer, tmp_path / "rows.jsonl"
+    rows.write_text(json.dumps({"id": "a", "messages": answer.messages, "response": answer.text}))
+    printed = subprocess.check_output([sys.executable, "-m", "gateway", "score", rows, "--detector", probe_folder])
+    assert json.loads(printed)["uncertainty"]["risk"] > 0.5
