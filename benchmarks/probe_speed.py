@@ -104,12 +104,14 @@ def against_the_usual_way() -> None:
 def in_single_precision() -> None:
     """The differences above are rounding: here they all but vanish."""
     import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
     from detectors.devices import pick_device
     from detectors.probe.reader import Reader, load_model
     from tests.probe.eager import difference, eager_features
 
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
     folder, device = folder_of(load_detector(DETECTOR).source), pick_device()
     tokenizer = AutoTokenizer.from_pretrained(folder)
     reader, case = Reader(load_model(folder, device, torch.float32), tokenizer), case_of_size(500, tokenizer)
@@ -121,11 +123,16 @@ def in_single_precision() -> None:
 
 def memory() -> None:
     _, reader, tokenizer = loaded()
+    print(f"Loading: the process peaks at {_peak_gigabytes():.2f} GB")
     for size in (500, 2000, 4000, 8000):
         reader.forget()
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         seconds, _ = timed(partial(list, reader.read([case_of_size(size, tokenizer)])))
-        peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
-        print(f"{size}-token prompt: the process peaks at {peak / 1e9:.2f} GB; {seconds:.1f} s", flush=True)
+        print(f"{size}-token prompt: the process peaks at {_peak_gigabytes():.2f} GB; {seconds:.1f} s", flush=True)
+
+
+def _peak_gigabytes() -> float:
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
 
 
 def other_streams() -> None:

@@ -21,6 +21,12 @@ def load(card: Card, folder: Path) -> "ProbeDetector":
 
 
 def fit(job: "Job") -> "Fit":
-    from detectors.probe import pooled_fit, token_fit
+    from threadpoolctl import threadpool_limits
 
-    return pooled_fit.fit(job) if job.method == "pooled-probe" else token_fit.fit(job)
+    from detectors.probe import pooled_fit, token_fit
+    from detectors.probe.corpus import Corpus
+
+    fit_head = (pooled_fit.chosen if job.method == "pooled-probe" else token_fit.chosen)(job.classifier)
+    corpus = Corpus(job)
+    with threadpool_limits(1, "blas"):  # on shared cores, its spinning threads make fitting several times slower
+        return fit_head(job, corpus)

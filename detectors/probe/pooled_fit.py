@@ -4,6 +4,8 @@ import json
 import re
 import tempfile
 import warnings
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import product
@@ -37,11 +39,12 @@ _HEAD_START = 0.02
 """Of the first candidate, in ROC-AUC. With a few hundred labels, a smaller lead is mostly luck."""
 
 
-def fit(job: Job) -> Fit:
-    if job.classifier == "attention":
-        return _fit_attention(job)
-    poolings, reductions, classifiers = _choices(job.classifier or "")
-    corpus, everyone = Corpus(job), np.arange(len(job.rows))
+def chosen(classifier: str | None) -> Callable[[Job, Corpus], Fit]:
+    return _fit_attention if classifier == "attention" else partial(_fit, *_choices(classifier or ""))
+
+
+def _fit(poolings: list[str], reductions: list[str], classifiers: list[str], job: Job, corpus: Corpus) -> Fit:
+    everyone = np.arange(len(job.rows))
     pooled = [[POOLINGS[name](reading) for name in poolings] for reading in map(corpus.reading, everyone.tolist())]
     tables = dict(zip(poolings, map(np.array, zip(*pooled, strict=True)), strict=True))
     logits = {each: np.empty(len(everyone)) for each in product(poolings, reductions, classifiers)}
@@ -130,8 +133,7 @@ def trees_of(model: Any) -> Arrays:
     return {"columns": columns, "borders": borders, "leaves": leaves * scale, "bias": np.array(bias, np.float64)}
 
 
-def _fit_attention(job: Job) -> Fit:
-    corpus = Corpus(job)
+def _fit_attention(job: Job, corpus: Corpus) -> Fit:
     states = [corpus.reading(row).hidden[:, -1].copy() for row in range(len(job.rows))]
     held_out = np.empty(len(states))
     for train, test in job.folds:

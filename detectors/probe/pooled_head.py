@@ -71,7 +71,7 @@ class PooledHead:
 
 
 def reduce(tensors: Tensors, pooled: Singles) -> Singles:
-    standard: Singles = (pooled - tensors["centre"]) / tensors["spread"]
+    standard: NDArray[Any] = (pooled - tensors["centre"]) / tensors["spread"]
     reduced: Singles = standard @ tensors["axes"] if "axes" in tensors else place(tensors, standard)
     return reduced
 

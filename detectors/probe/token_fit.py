@@ -1,6 +1,6 @@
 """Fits `probe` and `fused`. Rows are read from the cache as they are needed, so memory does not grow with them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,10 +40,13 @@ class _Example:
     pooled: Singles
 
 
-def fit(job: Job) -> Fit:
-    if job.classifier not in (None, "logistic"):
-        raise InputError(f"method {job.method} has no choice of classifier; drop it, or pass --method pooled-probe")
-    corpus = Corpus(job)
+def chosen(classifier: str | None) -> Callable[[Job, Corpus], Fit]:
+    if classifier not in (None, "logistic"):
+        raise InputError("this method has no choice of --classifier; drop it, or pass --method pooled-probe")
+    return _fit
+
+
+def _fit(job: Job, corpus: Corpus) -> Fit:
     examples, token, scores = _fit_tokens(job, corpus)
     logprobs = claims.fit(job) if job.method == "fused" else None
     base = logprobs.held_out if logprobs else np.full(len(examples), logit(job.labels.mean()))
