@@ -17,7 +17,7 @@ def configure_logging() -> None:
             _describe_exception,
             structlog.dev.ConsoleRenderer() if is_terminal else structlog.processors.JSONRenderer(),
         ],
-        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),  # one write a line, so workers' lines never mix
     )
     logging.basicConfig(handlers=[_LibraryLogs()], level=logging.WARNING, force=True)
 
