@@ -1,10 +1,5 @@
 """A reverse proxy for OpenAI-compatible APIs that scores each answer and can withhold it.
 
-- A *call* is one client request to a scored route. An *API* adapter knows that route's JSON.
-- The *upstream* generates the reply, which arrives as *events*; a plain reply is one event.
-- A *relay* reads the events into drafts and decides when each may go out. It does no I/O.
-- A *verdict* is one choice's annotation and what the policy does about it.
-- A *record* is a verdict in the audit log, committed before the client sees the end of its answer.
-
-`gateway.pipeline` holds a call's whole path.
+`proxy` carries each request, `audit` records it, `probe` runs the reader for it, and `console` shows it. The modules
+beside them make a server of those. `cli` holds the commands, with `collect` and `embedded` behind two of them.
 """

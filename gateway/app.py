@@ -8,13 +8,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from gateway import operations, score_route
-from gateway.apis import SCORED_ROUTES
 from gateway.audit import routes as audit_routes
 from gateway.console import routes as console_routes
 from gateway.errors import ApiError, internal_error
-from gateway.passthrough import pass_through
-from gateway.paths import parse_target
-from gateway.pipeline import Exchange
+from gateway.proxy.apis import SCORED_ROUTES
+from gateway.proxy.passthrough import pass_through
+from gateway.proxy.paths import parse_target
+from gateway.proxy.pipeline import Exchange
 from gateway.setup import Setup
 from gateway.state import GATEWAY, Gateway
 

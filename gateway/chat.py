@@ -17,11 +17,11 @@ from detectors.lenient_json import mend, restore
 from gateway.config import Limits, Upstream
 from gateway.config_file import load_config
 from gateway.embedded import embedded_model
-from gateway.endpoint import Endpoint
 from gateway.errors import ApiError
-from gateway.paths import parse_target
+from gateway.proxy.endpoint import Endpoint
+from gateway.proxy.paths import parse_target
+from gateway.proxy.upstream import Upstreams, read_all
 from gateway.setup import matches
-from gateway.upstream import Upstreams, read_all
 
 EMBEDDED = "embedded"
 LONGEST_WAIT = 60.0

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 from multidict import CIMultiDict
 
-from gateway.apis.chat import ChatCall
-from gateway.attempt import Attempt
 from gateway.config import Rule
 from gateway.errors import ApiError
-from gateway.events import Event
-from gateway.paths import parse_target
+from gateway.proxy.apis.chat import ChatCall
+from gateway.proxy.attempt import Attempt
+from gateway.proxy.events import Event
+from gateway.proxy.paths import parse_target
+from gateway.proxy.upstream import Upstreams, read_all
 from gateway.setup import Plan, Setup, matches, overlap
 from gateway.state import Gateway
-from gateway.upstream import Upstreams, read_all
 
 _QUESTION = "Name any fruit, in one short sentence."
 _NO_SCORE = {

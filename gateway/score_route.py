@@ -9,8 +9,8 @@ from detectors.errors import InputError
 from detectors.row_scores import fits
 from detectors.rows import model_alias, parse_row
 from gateway.errors import ApiError
-from gateway.judge import Judge, wants_detail
-from gateway.outlet import limit_values, read_body
+from gateway.proxy.judge import Judge, wants_detail
+from gateway.proxy.outlet import limit_values, read_body
 from gateway.setup import Plan, Setup
 from gateway.state import GATEWAY
 

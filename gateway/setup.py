@@ -16,8 +16,8 @@ from detectors.rows import model_alias
 from gateway.auth import Keys
 from gateway.config import Config, DetectorEntry, Rule
 from gateway.config_file import check_exposure
-from gateway.endpoint import Endpoint
-from gateway.paths import Target
+from gateway.proxy.endpoint import Endpoint
+from gateway.proxy.paths import Target
 
 HARMLESS_ROUTES = (
     "GET /v1/models",

@@ -8,9 +8,9 @@ from aiohttp import web
 from gateway.audit.log import AuditLog
 from gateway.auth import Keys
 from gateway.config import Config
-from gateway.negotiation import Lessons
+from gateway.proxy.negotiation import Lessons
+from gateway.proxy.upstream import Upstreams
 from gateway.setup import Setup
-from gateway.upstream import Upstreams
 
 if TYPE_CHECKING:
     from gateway.probe.service import Probe

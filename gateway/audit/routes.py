@@ -11,7 +11,7 @@ from gateway.audit.labels import add_label
 from gateway.audit.queries import Attach, Stored, find
 from gateway.auth import Caller
 from gateway.errors import ApiError
-from gateway.outlet import read_body
+from gateway.proxy.outlet import read_body
 from gateway.state import GATEWAY
 
 routes = web.RouteTableDef()

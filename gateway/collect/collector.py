@@ -16,7 +16,7 @@ from gateway.collect.aliases import is_wrong
 from gateway.collect.journal import Journal, Saved, journal_for
 from gateway.collect.questions import Question
 from gateway.llm_judge import Judge
-from gateway.negotiation import REFUSALS
+from gateway.proxy.negotiation import REFUSALS
 from gateway.terminal import progress, tell
 
 WIDELY_ALLOWED_K = 5

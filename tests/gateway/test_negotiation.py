@@ -100,7 +100,7 @@ async def test_a_refusal_is_remembered_for_its_shape_and_model_only(gateway, ups
 
 
 async def test_a_lesson_expires(gateway, upstream, monkeypatch):
-    monkeypatch.setattr("gateway.negotiation._REMEMBER_SECONDS", 0)
+    monkeypatch.setattr("gateway.proxy.negotiation._REMEMBER_SECONDS", 0)
     refuse(upstream, 400, error("no"), lambda body, _: "logprobs" in body)
     await gateway.ask()
     upstream.handler = upstream.answer

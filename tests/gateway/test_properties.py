@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gateway.events import Splitter
+from gateway.proxy.events import Splitter
 from tests.gateway.test_policy import policy
 from tests.gateway.test_scoring import asking_for, without_annotation
 from tests.support.replies import Say, request_for, streamed, sure, unsure

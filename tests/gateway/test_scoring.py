@@ -177,7 +177,7 @@ async def test_an_echoed_prompt_is_not_scored(gateway, upstream, stream):
     assert (note["token_count"], note["spans"]) == (2, [])
 
 
-@pytest.mark.parametrize("broken", ["gateway.judge.annotate", "detectors.draft.align"])
+@pytest.mark.parametrize("broken", ["gateway.proxy.judge.annotate", "detectors.draft.align"])
 async def test_a_fault_in_scoring_does_not_cost_the_answer(gateway, monkeypatch, stream, broken):
     monkeypatch.setattr(broken, lambda *args, **options: 1 / 0)
     reply = await gateway.ask(stream=stream)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Set
 from typing import Any
 
 from detectors.replies import CLIENT_CALLS
-from gateway.apis.base import Notice
-from gateway.events import Json
+from gateway.proxy.apis.base import Notice
+from gateway.proxy.events import Json
 
 WITHHELD = "_withheld_"
 """Marks an id as the gateway's own."""

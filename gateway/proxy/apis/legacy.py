@@ -5,9 +5,9 @@ from typing import Any
 from detectors.answer import Messages
 from detectors.draft import Draft
 from detectors.replies import Reply
-from gateway.apis.base import Call, Notice, Reading
-from gateway.apis.choices import ChoicesReading
-from gateway.events import Event, Json
+from gateway.proxy.apis.base import Call, Notice, Reading
+from gateway.proxy.apis.choices import ChoicesReading
+from gateway.proxy.events import Event, Json
 
 
 class LegacyCall(Call):

@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 
 from detectors.annotation import Uncertainty
-from gateway.attempt import Attempt
 from gateway.errors import ApiError
-from gateway.events import Event, Json
-from gateway.policy import Verdict
+from gateway.proxy.attempt import Attempt
+from gateway.proxy.events import Event, Json
+from gateway.proxy.policy import Verdict
 
 WITHHELD_STATUS = 422
 """SDKs retry 408, 409, 429 and 5xx, and each retry would be generated and billed."""

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 
 from detectors.annotation import annotate
 from detectors.answer import Answer
-from gateway.apis.base import Reading
-from gateway.events import Event
-from gateway.judge import sparing
+from gateway.proxy.apis.base import Reading
+from gateway.proxy.events import Event
+from gateway.proxy.judge import sparing
 
 
 class Relay:

@@ -10,11 +10,11 @@ from detectors.annotation import Uncertainty
 from detectors.answer import Messages
 from detectors.draft import Draft
 from detectors.replies import CLIENT_CALLS, Item, Part, Reply, feed_output
-from gateway.apis.base import Call, Notice, Reading
-from gateway.apis.withheld_response import WITHHELD, replay, upstream_id, withheld_response, without_withheld
 from gateway.errors import ApiError
-from gateway.events import Event, Json, new_event
-from gateway.paths import Target
+from gateway.proxy.apis.base import Call, Notice, Reading
+from gateway.proxy.apis.withheld_response import WITHHELD, replay, upstream_id, withheld_response, without_withheld
+from gateway.proxy.events import Event, Json, new_event
+from gateway.proxy.paths import Target
 
 _INCLUDE = "message.output_text.logprobs"
 _TEXT_DELTA = "response.output_text.delta"

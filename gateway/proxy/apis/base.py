@@ -9,10 +9,10 @@ from msgspec import Raw
 from detectors.annotation import Uncertainty
 from detectors.answer import Messages
 from detectors.draft import Draft
-from gateway.apis.trimming import trim
 from gateway.errors import ApiError
-from gateway.events import Event, Json
-from gateway.paths import Target
+from gateway.proxy.apis.trimming import trim
+from gateway.proxy.events import Event, Json
+from gateway.proxy.paths import Target
 
 _LONGEST_MODEL = 1024
 _ALL_RANKS = 1 << 30

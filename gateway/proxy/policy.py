@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from detectors.annotation import Uncertainty
 from detectors.answer import Answer
-from gateway.apis.base import Notice
 from gateway.config import Rule
+from gateway.proxy.apis.base import Notice
 
 
 @dataclass(slots=True)

@@ -4,10 +4,10 @@ import time
 
 from detectors.annotation import Uncertainty
 from gateway import metrics
-from gateway.attempt import Attempt
 from gateway.audit.log import AuditLog
 from gateway.audit.record import Record, new_id
-from gateway.policy import Verdict
+from gateway.proxy.attempt import Attempt
+from gateway.proxy.policy import Verdict
 from gateway.setup import Setup
 
 

@@ -5,10 +5,10 @@ from collections import deque
 from detectors.alignment import answer_start
 from detectors.answer import Answer
 from detectors.text import sentence_starts
-from gateway.apis.base import Reading
-from gateway.events import Event
-from gateway.judge import sparing
-from gateway.relay import Relay
+from gateway.proxy.apis.base import Reading
+from gateway.proxy.events import Event
+from gateway.proxy.judge import sparing
+from gateway.proxy.relay import Relay
 
 _LOOK_BACK = 64
 """How far before new text a sentence's end is sought, so that one endless sentence is not searched again and again."""

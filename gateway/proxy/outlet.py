@@ -9,8 +9,8 @@ from aiohttp.http_exceptions import HttpProcessingError
 from multidict import CIMultiDict
 
 from gateway.config import Limits
-from gateway.endpoint import end_to_end
 from gateway.errors import ApiError
+from gateway.proxy.endpoint import end_to_end
 
 _MAY_BLOCK = 32_768
 """A write waits for the client only once aiohttp's buffer is past 64 KiB."""

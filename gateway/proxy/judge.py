@@ -13,7 +13,7 @@ from detectors.detector import Detector, Finding
 from detectors.draft import Draft
 from gateway.audit.gathering import next_step
 from gateway.config import Rule
-from gateway.policy import Subject, Verdict, decide
+from gateway.proxy.policy import Subject, Verdict, decide
 from gateway.setup import Plan, Setup
 
 if TYPE_CHECKING:

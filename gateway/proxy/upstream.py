@@ -9,9 +9,9 @@ from aiohttp.http_exceptions import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
-from gateway.endpoint import Endpoint
 from gateway.errors import ApiError
-from gateway.events import too_large
+from gateway.proxy.endpoint import Endpoint
+from gateway.proxy.events import too_large
 
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 

@@ -9,18 +9,18 @@ from aiohttp import ClientResponse
 from multidict import CIMultiDict
 
 from detectors.answer import Answer
-from gateway.apis.base import Call
 from gateway.errors import ApiError
-from gateway.events import Event, Splitter, too_large
-from gateway.judge import Judge
-from gateway.negotiation import REFUSALS, next_try
-from gateway.outlet import Outlet
-from gateway.policy import Verdict
-from gateway.relay import DetailedRelay, LiveRelay, Relay
-from gateway.sentence_relay import SentenceRelay, Sentences
+from gateway.proxy.apis.base import Call
+from gateway.proxy.events import Event, Splitter, too_large
+from gateway.proxy.judge import Judge
+from gateway.proxy.negotiation import REFUSALS, next_try
+from gateway.proxy.outlet import Outlet
+from gateway.proxy.policy import Verdict
+from gateway.proxy.relay import DetailedRelay, LiveRelay, Relay
+from gateway.proxy.sentence_relay import SentenceRelay, Sentences
+from gateway.proxy.upstream import cut_short, read_all, read_some
 from gateway.setup import Setup
 from gateway.state import Gateway
-from gateway.upstream import cut_short, read_all, read_some
 
 _USAGE_WAIT = 0.5
 """Seconds that a finishing chunk waits for the usage behind it, which belongs in the same audit record."""

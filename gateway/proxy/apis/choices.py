@@ -9,9 +9,9 @@ import msgspec
 from detectors.annotation import Uncertainty
 from detectors.draft import Draft
 from detectors.replies import Reply
-from gateway.apis.base import Notice, Reading
 from gateway.errors import ApiError
-from gateway.events import DATA, Event, Json, new_event
+from gateway.proxy.apis.base import Notice, Reading
+from gateway.proxy.events import DATA, Event, Json, new_event
 
 _DONE = b"[DONE]"
 _ENVELOPE = ("id", "object", "created", "model", "system_fingerprint", "service_tier", "usage")

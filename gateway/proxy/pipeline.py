@@ -7,18 +7,18 @@ import structlog
 from aiohttp import web
 from multidict import CIMultiDict
 
-from gateway import delivery
-from gateway.apis.base import Call
-from gateway.attempt import Attempt
 from gateway.audit.gathering import next_step
 from gateway.auth import Caller
-from gateway.endpoint import end_to_end
 from gateway.errors import ApiError, internal_error
-from gateway.judge import wants_detail
-from gateway.ledger import Ledger
-from gateway.outlet import Outlet, limit_values, read_body
-from gateway.paths import Target
-from gateway.policy import Verdict
+from gateway.proxy import delivery
+from gateway.proxy.apis.base import Call
+from gateway.proxy.attempt import Attempt
+from gateway.proxy.endpoint import end_to_end
+from gateway.proxy.judge import wants_detail
+from gateway.proxy.ledger import Ledger
+from gateway.proxy.outlet import Outlet, limit_values, read_body
+from gateway.proxy.paths import Target
+from gateway.proxy.policy import Verdict
 from gateway.state import Gateway
 
 log = structlog.get_logger()

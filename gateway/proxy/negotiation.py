@@ -5,7 +5,7 @@ import time
 from collections.abc import Hashable
 from typing import Any
 
-from gateway.apis.base import Call
+from gateway.proxy.apis.base import Call
 
 REFUSALS = (400, 403, 422)
 """Statuses that mean nothing was generated. Any other is never retried."""

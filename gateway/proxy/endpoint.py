@@ -13,7 +13,7 @@ from detectors.errors import InputError
 from gateway.auth import KEY_HEADERS
 from gateway.config import Upstream
 from gateway.errors import ApiError
-from gateway.paths import Target
+from gateway.proxy.paths import Target
 
 _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "host", "alt-svc"}

@@ -8,13 +8,13 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from gateway.auth import KEY_HEADERS, Caller
-from gateway.endpoint import Endpoint, end_to_end
 from gateway.errors import ApiError
-from gateway.events import Event
-from gateway.outlet import Outlet, read_body, read_piece
-from gateway.paths import Target
+from gateway.proxy.endpoint import Endpoint, end_to_end
+from gateway.proxy.events import Event
+from gateway.proxy.outlet import Outlet, read_body, read_piece
+from gateway.proxy.paths import Target
+from gateway.proxy.upstream import read_some
 from gateway.state import Gateway
-from gateway.upstream import read_some
 
 Socket = ClientWebSocketResponse | web.WebSocketResponse
 

@@ -2,11 +2,11 @@
 
 from detectors.annotation import Uncertainty
 from detectors.answer import Messages
-from gateway.apis.base import Call, Notice, Reading
-from gateway.apis.choices import ChoicesReading
 from gateway.errors import ApiError
-from gateway.events import Event, Json
-from gateway.paths import Target
+from gateway.proxy.apis.base import Call, Notice, Reading
+from gateway.proxy.apis.choices import ChoicesReading
+from gateway.proxy.events import Event, Json
+from gateway.proxy.paths import Target
 
 _CALL_KEYS = ("tool_calls", "function_call")
 
