@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -98,8 +99,14 @@ def _command(name: str, folder: Path, port: int, upstream: str, config: dict) ->
         return ["node", str(server), f"--port={port}", "--headless"], headers
     if name == "litellm":
         model = {"model": "openai/*", "api_base": f"{upstream}/v1", "api_key": "key"}
-        file.write_text(json.dumps({"model_list": [{"model_name": "*", "litellm_params": model}]}))
-        return ["litellm", "--config", str(file), "--host", "127.0.0.1", "--port", str(port)], {}
+        key = f"sk-{secrets.token_hex(32)}"
+        settings = {
+            "model_list": [{"model_name": "*", "litellm_params": model}],
+            "general_settings": {"master_key": key},
+        }
+        file.write_text(json.dumps(settings))
+        command = ["litellm", "--config", str(file), "--host", "127.0.0.1", "--port", str(port)]
+        return command, {"Authorization": f"Bearer {key}"}
     config = config | QUALM_CONFIGS[name]
     config["upstream"] = config.get("upstream", {}) | {"base_url": f"{upstream}/v1"}
     config["audit"] = config.get("audit", {}) | {"url": f"sqlite:///{folder}/{name}.db"}
