@@ -2,6 +2,7 @@
 
 import codecs
 import struct
+from itertools import chain
 
 import msgspec
 import numpy as np
@@ -35,15 +36,6 @@ class _Listing(Struct, gc=False):
     tokens: list[str] | None = None
     token_logprobs: list[float | None] | None = None
     top_logprobs: list[dict[str, float | None] | None] | None = None
-
-    def entries(self) -> list[_Entry]:
-        if not self.tokens or self.content:
-            return self.content or []
-        tops = self.top_logprobs or [None] * len(self.tokens)
-        return [
-            _Entry(token, logprob, top_logprobs=list(map(_Alternative, (top or {}).values())))
-            for token, logprob, top in zip(self.tokens, self.token_logprobs or (), tops, strict=True)
-        ]
 
 
 class _Unread(Struct, gc=False):
@@ -89,6 +81,14 @@ class Accumulator:
         if self._waiting_bytes > _BATCH_BYTES:
             self._read_waiting()
 
+    def put_back(self, cut: memoryview, before: bytes) -> bool:
+        """Restores what was cut out of the only value given. Says whether that made a value of readable tokens."""
+        if self.pieces or len(self._waiting) != 1:
+            return False
+        head, found, tail = bytes(self._waiting.pop()).partition(before)
+        self.add(Raw(b"".join((head, cut, found, tail))))
+        return bool(found and len(self)) and not self.malformed
+
     def logprobs(self, tokens: slice = slice(None)) -> Logprobs | None:
         """None if there are no such tokens, or some could not be read."""
         count = len(self)
@@ -111,12 +111,10 @@ class Accumulator:
         return Logprobs(chosen, top)
 
     def _read_waiting(self) -> None:
-        entries: list[_Entry] = []
         try:
-            for listing in map(_decode, self._waiting):
-                entries += listing.entries() if isinstance(listing, _Listing) else listing or ()
+            entries, widths, alternatives = _read(self._waiting)
             if entries:
-                rows, count = _ranks(entries, self._k), len(self._chosen)
+                rows, count = _ranks(widths, alternatives, self._k), len(self._chosen)
                 self._top = _appended(self._top, count, rows) if count else rows
                 self.pieces += self._spell(entries)
                 self._chosen += [entry.logprob for entry in entries]
@@ -145,13 +143,35 @@ def _slices(logprobs: Raw) -> list[list[Raw]]:
     return [entries[start : start + _SLICE_TOKENS] for start in range(0, len(entries), _SLICE_TOKENS)]
 
 
-def _ranks(entries: list[_Entry], k: int | None) -> Floats:
+def _read(values: list[Raw]) -> tuple[list[_Entry], list[int], list[float | None]]:
+    """The tokens, how many alternatives each lists, and the logprobs of all those in one row."""
+    entries: list[_Entry] = []
+    maps: list[dict[str, float | None]] = []
+    for listing in map(_decode, values):
+        if not isinstance(listing, _Listing):
+            entries += listing or ()
+        elif listing.content or not listing.tokens:
+            entries += listing.content or ()
+        else:
+            tops = listing.top_logprobs or [None] * len(listing.tokens)
+            for token, logprob, top in zip(listing.tokens, listing.token_logprobs or (), tops, strict=True):
+                entries.append(_Entry(token, logprob))
+                maps.append(top or {})
+    if len(maps) == len(entries):
+        return entries, list(map(len, maps)), list(chain.from_iterable(map(dict.values, maps)))
+    if maps:
+        raise ValueError("two shapes in one answer")
     lists = [entry.top_logprobs or () for entry in entries]
-    widths = set(map(len, lists))
-    width = max(widths)
-    if len(widths) > 1:
-        lists = [[*listed, *[_Alternative()] * (width - len(listed))] for listed in lists]
-    top = np.fmax(_floats([each.logprob for listed in lists for each in listed]).reshape(len(lists), width), UNLISTED)
+    return entries, list(map(len, lists)), [each.logprob for listed in lists for each in listed]
+
+
+def _ranks(widths: list[int], values: list[float | None], k: int | None) -> Floats:
+    width, listed = max(widths), np.fmax(_floats(values), UNLISTED)
+    if len(values) == width * len(widths):
+        top = listed.reshape(len(widths), width)
+    else:
+        top = np.full((len(widths), width), UNLISTED)
+        top[np.arange(width) < np.c_[widths]] = listed
     top.sort()
     return top[:, ::-1][:, :k].copy()
 

@@ -39,9 +39,9 @@ async def compare(
             rounds[proxy.name].append(await measure(proxy, workload, api, k, options.seconds))
     # Latency is taken with one client. With many, it would mostly be the wait behind the others.
     alone = replace(workload, clients=1, rate=None, tokens=20 if workload.rate else workload.tokens)
-    direct = await measure(upstream, alone, api, k, options.seconds)
+    direct = await measure(upstream, alone, api, k, 2)
     for proxy in proxies:
-        runs, single = rounds[proxy.name], await measure(proxy, alone, api, k, options.seconds)
+        runs, single = rounds[proxy.name], await measure(proxy, alone, api, k, 2)
         ratio = np.median([run.cpu / floor.cpu for run, floor in zip(runs, rounds["pipe"], strict=True)])
         added = (np.percentile(single.seconds, (50, 99)) - np.percentile(direct.seconds, (50, 99))) * 1e3
         first = (np.median(single.first_token) - np.median(direct.first_token)) * 1e3
@@ -59,8 +59,8 @@ def main() -> None:
     parser.add_argument("--apis", nargs="+", default=["chat", "completions", "responses"])
     parser.add_argument("--proxies", nargs="+", default=["qualm-scores", "qualm-audit", "qualm-full"])
     parser.add_argument("--k", type=int, default=15)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--seconds", type=float, default=0.5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         upstream = stack.enter_context(running("replay", Path(folder)))

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import ClientResponse
 from multidict import CIMultiDict
@@ -11,10 +12,11 @@ from multidict import CIMultiDict
 from detectors.answer import Answer
 from gateway.errors import ApiError
 from gateway.proxy.apis.base import Call
-from gateway.proxy.events import Event, Splitter, too_large
+from gateway.proxy.events import Splitter, too_large
 from gateway.proxy.judge import Judge
 from gateway.proxy.negotiation import REFUSALS, next_try
 from gateway.proxy.outlet import Outlet
+from gateway.proxy.plain_reply import read_plain
 from gateway.proxy.policy import Verdict
 from gateway.proxy.relay import DetailedRelay, LiveRelay, Relay
 from gateway.proxy.sentence_relay import SentenceRelay, Sentences
@@ -36,6 +38,7 @@ class Attempt:
     """A verdict ended the stream before the upstream did."""
     first_byte: float | None = None
     ended: float | None = None
+    _sent_k: int | None = None
     _usage_due = 0.0
 
     def __init__(self, gateway: Gateway, setup: Setup, call: Call, client: str, *, detail: bool) -> None:
@@ -63,6 +66,7 @@ class Attempt:
         if k != first and self.response.status == 200:
             gateway.lessons.learn(call, endpoint.host, self._client, k)
         self.reading = self.relay.reading = call.reading(self.plan.k, k)
+        self._sent_k = k
         return self.response
 
     @property
@@ -77,12 +81,9 @@ class Attempt:
         self.body = await read_all(self.response, self._limits.event_bytes)
         self.ended = time.perf_counter()
         if self.response.status < 300:
-            event = Event(b"", self.body)
-            self.relay.held.append(event)
-            if len(self.body) > _LARGE:
-                await asyncio.to_thread(self.reading.read, event)
-            else:
-                self.reading.read(event)
+            read = partial(read_plain, self.body, partial(self.call.reading, self.plan.k, self._sent_k))
+            self.reading, event = await asyncio.to_thread(read) if len(self.body) > _LARGE else read()
+            self.relay.reading, self.relay.held = self.reading, [event]
             self.body = b"" if self.reading.complete else self.body
 
     async def read_stream(self, outlet: Outlet | None, settle: Callable[[], Awaitable[None]]) -> None:

@@ -63,7 +63,7 @@ class MockUpstream:
             return await self.handler(request)
         except (asyncio.CancelledError, ConnectionError):
             self.hung_up.set()
-            raise
+            raise asyncio.CancelledError from None  # aiohttp would log any other error
 
 
 async def play(request, steps):
