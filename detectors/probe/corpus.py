@@ -11,7 +11,7 @@ from detectors.probe.cache import Cache
 from detectors.probe.lexical import has_context
 from detectors.probe.prompt import MOST_ANSWER, MOST_PROMPT, case_of
 from detectors.probe.reading import FEATURES_VERSION, Reading
-from detectors.probe.source import find_source
+from detectors.probe.source import find_source, require_device
 
 
 class Corpus:
@@ -24,6 +24,7 @@ class Corpus:
                     f"answers of {MOST_ANSWER:,}; shorten or remove it"
                 )
         self.grounded = all(has_context(case.prompt) for case in self.cases)
+        require_device(job.device)
         self._source = find_source(job.reader)
         self._cache = Cache(self._source, job.device)
         self._cache.fill(self.cases)

@@ -27,6 +27,9 @@ from detectors.text import Span, sentence_starts, whole_words
 if TYPE_CHECKING:
     from detectors.probe.reader import Reader
 
+_INCOMPLETE = ("malformed_reply", "audio", "echoed_token_ids")
+"""The reasons of an answer whose text is not what the client would get as the answer."""
+
 
 class Head(Protocol):
     def warm(self) -> None:
@@ -69,6 +72,8 @@ class ProbeDetector:
 
     def refusal(self, answer: Answer, case: Case) -> str | None:
         """Why the answer is not worth reading."""
+        if answer.reason in _INCOMPLETE:
+            return answer.reason
         if not case.has_text:
             return "no_text"
         if case.is_too_long:
@@ -79,7 +84,7 @@ class ProbeDetector:
             return "too_few_logprobs"
         if reason := self.prompt_refusal(case.prompt):
             return reason
-        if self._settings.get("english_only") and not lexical.is_english_prose(case.text[case.start :]):
+        if self._settings.get("english_only") and (answer.is_call or not lexical.is_english_prose(case.judged)):
             return "not_english_prose"
         return None
 
@@ -99,6 +104,9 @@ class ProbeDetector:
             logits = logit - np.array(opinion.dips)
             risks, doubtful = self._risks(logits), np.flatnonzero(logits >= self._settings["span_logit"])
             found.spans = whole_words(case.text, _runs(opinion, risks, doubtful.tolist()))
+            # The first token follows no space, so it never matches the context's, and smoothing counts it many times.
+            if found.spans and lexical.is_opener(case.text[case.start : found.spans[0].end]):
+                del found.spans[0]
             found.sentences = None if answer.values else _sentences(case, opinion, risks)
             if answer.starts:
                 found.token_risks = _highest(opinion, risks, answer.starts, answer.ends)

@@ -1,6 +1,7 @@
 """Turns a case into the token sequences that fit the reader's window."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +27,10 @@ class Sheet(NamedTuple):
 
 
 class Layout(NamedTuple):
-    pieces: list[list[Sheet]]
-    """For each piece of the answer, a sheet for each window on the prompt."""
+    pieces: list[Iterator[Sheet]]
+    """For each piece of the answer, a sheet for each window on the prompt. All at once, they could take gigabytes."""
+    size: int
+    """The tokens in all the sheets."""
     offsets: NDArray[np.int64]
     """The start and end in the text of each judged token."""
 
@@ -78,20 +81,21 @@ class Typesetter:
         encoding = self._encode(case.text[origin:])
         ids, offsets = np.array(encoding.ids, np.int64), np.array(encoding.offsets).reshape(-1, 2) + origin
         judged = int(np.searchsorted(offsets[:, 1], case.start, side="right"))
-        windows, pieces = self.windows(case.prompt), []
+        windows, pieces, size = self.windows(case.prompt), [], 0
         for begin in range(judged, len(ids), self._piece):
             lead, piece = ids[max(0, begin - self._lead) : begin], ids[begin : begin + self._piece]
-            pieces.append(
-                [
-                    Sheet(np.concatenate([prompt, lead, piece]), context, size + len(lead))
-                    for prompt, context, size in windows
-                ]
-            )
-        return Layout(pieces, np.maximum(offsets[judged:], case.start))
+            pieces.append(_sheets(windows, lead, piece))
+            size += sum(len(window.ids) + len(lead) + len(piece) for window in windows)
+        return Layout(pieces, size, np.maximum(offsets[judged:], case.start))
 
     def _encode(self, text: str) -> Encoding:
         # Unlike `encode`, this lets go of the interpreter's lock.
         return self._tokenizer.encode_batch([_SURROGATE.sub("\ufffd", text)], add_special_tokens=False)[0]
+
+
+def _sheets(windows: list[Sheet], lead: Ids, piece: Ids) -> Iterator[Sheet]:
+    for prompt, context, size in windows:
+        yield Sheet(np.concatenate([prompt, lead, piece]), context, size + len(lead))
 
 
 def _origin(case: Case) -> int:

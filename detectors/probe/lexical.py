@@ -23,6 +23,18 @@ _COMMON = frozenset(
         "than so such also which who what when where how there"
     )
 )
+_OPENERS = (_COMMON - {"no", "not"}) | frozenset(
+    _WORD.findall("here s sure certainly okay well sorry unfortunately based according however")
+)
+_FOREIGN = frozenset(
+    _WORD.findall(
+        "de la el los las del que en un una por para con es se y le les des du et est une pour dans il au sur à "
+        "der die das und ist ein eine nicht mit von zu um den im het een van op voor niet dat "
+        "da uma não com é às os em e di che è per della alle och att är på og er til się jest nie na w z "
+        "ve bir bu için yang dan untuk"
+    )
+)
+"""Common words of other languages in the Latin alphabet."""
 _STEM = 5
 _SOME_CONTEXT = 12
 _FIELD = re.compile(r"""["']\w{1,40}\\?["'] ?:""")
@@ -76,8 +88,20 @@ def is_records(prompt: Prompt) -> bool:
 
 def is_english_prose(text: str) -> bool:
     """Gives a few words in the Latin alphabet the benefit of the doubt."""
-    words = _WORD.findall(text[:2000].lower())
+    text = text[:2000]
+    words = _WORD.findall(text.lower())
     letters = "".join(words)
     if sum(letter > "\u024f" for letter in letters) > len(letters) / 3:
         return False
-    return len(words) < 20 or sum(word in _COMMON for word in words) > len(words) / 12
+    outside_code = " ".join(text.split("```")[::2])
+    english = sum(word in _COMMON for word in _WORD.findall(outside_code.lower()))
+    foreign = [word for word in _WORD.findall(outside_code) if word in _FOREIGN]  # names have capitals
+    if len(set(foreign)) >= 3 and len(foreign) > english:
+        return False
+    return len(words) < 20 or english > len(words) / 12
+
+
+def is_opener(text: str) -> bool:
+    """Whether it is words that begin an answer and claim nothing, such as "The" or "Sure, here's"."""
+    words = _WORD.findall(text.lower())
+    return 0 < len(words) <= 3 and _OPENERS.issuperset(words)

@@ -1,5 +1,6 @@
 """What the reader is shown of a request, and what it makes of an answer."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ CONTEXT_ROLES = ("system", "developer", "user", "tool")
 MOST_PROMPT, MOST_ANSWER = 500_000, 50_000
 """In characters."""
 _ROLE_ALIASES = {"function": "tool"}
+_LEGIBLE = re.compile(r"[^\s\x00-\x1f]")
+"""Some tokenizers drop control characters, which would leave nothing to read."""
 _MEDIA = ("image", "audio", "video", "file")
 
 
@@ -45,8 +48,12 @@ class Case(NamedTuple):
         return self.prompt.size + self.start > MOST_PROMPT or len(self.text) - self.start > MOST_ANSWER
 
     @property
+    def judged(self) -> str:
+        return self.text[self.start :]
+
+    @property
     def has_text(self) -> bool:
-        return bool(self.text[self.start :].strip())
+        return bool(_LEGIBLE.search(self.text, self.start))
 
 
 def case_of(answer: Answer, roles: Collection[str] = CONTEXT_ROLES) -> Case:

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -35,8 +35,9 @@ _loading = threading.Lock()
 class Errand:
     """The reading of one case, or of a prompt ahead of its answer."""
 
-    def __init__(self, sheets: Iterable[tuple[int, Sheet]], offsets: np.ndarray) -> None:
-        self._sheets, self._offsets = deque(sheets), offsets
+    def __init__(self, sheets: Iterator[tuple[int, Sheet]], size: int, offsets: np.ndarray) -> None:
+        """Each sheet comes with the number of its piece, and `size` is the tokens in them all."""
+        self._sheets, self._unbegun, self._offsets = sheets, size, offsets
         self._pieces: dict[int, list[Halves]] = {}
         self.current: Pass | None = None
         self._piece = 0
@@ -45,7 +46,7 @@ class Errand:
     @property
     def left(self) -> int:
         """Tokens still to read, at most."""
-        return (self.current.left if self.current else 0) + sum(len(sheet.ids) for _, sheet in self._sheets)
+        return (self.current.left if self.current else 0) + self._unbegun
 
     @property
     def reading(self) -> Reading:
@@ -63,8 +64,9 @@ class Errand:
             for target, values in zip(kept, new, strict=True):
                 target[better] = values[better]
         self.current = None
-        if self._sheets:
-            self._piece, sheet = self._sheets.popleft()
+        if self._unbegun:
+            self._piece, sheet = next(self._sheets)
+            self._unbegun -= len(sheet.ids)
             self.current = Pass(sheet)
 
 
@@ -80,13 +82,14 @@ class Reader:
 
     def begin(self, case: Case) -> Errand:
         """The case must have text to judge."""
-        pieces, offsets = self.typesetter.lay_out(case)
-        by_window = (sheet for window in zip(*pieces, strict=True) for sheet in enumerate(window))
-        return Errand(by_window, offsets)
+        pieces, size, offsets = self.typesetter.lay_out(case)
+        by_window = ((number, next(sheets)) for number, sheets in cycle(enumerate(pieces)))
+        return Errand(by_window, size, offsets)
 
     def begin_prompt(self, prompt: Prompt) -> Errand:
         """Leaves the prompt's keys and values among the remembered prefixes."""
-        return Errand(enumerate(self.typesetter.windows(prompt)[:_WINDOWS_AHEAD]), np.empty((0, 2)))
+        windows = self.typesetter.windows(prompt)[:_WINDOWS_AHEAD]
+        return Errand(enumerate(windows), sum(len(each.ids) for each in windows), np.empty((0, 2)))
 
     def step(self, errands: Sequence[Errand]) -> None:
         """Reads one batch, the earliest errands first. After a MemoryError, each errand can go on."""

@@ -30,10 +30,18 @@ def require(*modules: str) -> None:
             raise InputError(f"{module} is not installed; run `pip install 'qualm-gateway[{_EXTRAS[module]}]'`")
 
 
-def open_reader(source: Source, device: str = "auto") -> "Reader":
+def require_device(device: str) -> None:
     require("torch", "transformers")
     # Read once, as torch is imported. Threads that spin between operations run many times slower on shared cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if device not in ("auto", "cpu"):  # torch takes seconds to import
+        from detectors.devices import pick_device
+
+        pick_device(device)
+
+
+def open_reader(source: Source, device: str = "auto") -> "Reader":
+    require_device(device)
     # Imported in the order that transformers asks for, huggingface_hub 2.9 prints errors to standard output.
     from huggingface_hub import snapshot_download  # noqa: F401
 

@@ -57,6 +57,7 @@ def test_courtesies_and_not_knowing_are_no_inventions(detector, text):
     ("text", "messages", "reason"),
     [
         (SUPPORTED, [{"role": "system", "content": "You are a helpful assistant."}, QUESTION], "no_context"),
+        ("\x04", MESSAGES, "no_text"),
         ("Паром уходит в девять утра.", MESSAGES, "not_english_prose"),
         (SUPPORTED, from_tool([{"pier": n, "hour": n + 5, "cars": False} for n in range(9)]), "structured_context"),
     ],
@@ -64,6 +65,16 @@ def test_courtesies_and_not_knowing_are_no_inventions(detector, text):
 def test_it_gives_no_risk_beyond_what_was_measured(detector, text, messages, reason):
     finding = detector.find(Answer(text, messages))
     assert (finding.risk, finding.reason) == (None, reason)
+
+
+def test_a_tool_call_is_no_prose(detector):
+    assert detector.find(Answer('{"query": "ferry times"}', MESSAGES, is_call=True)).reason == "not_english_prose"
+
+
+@pytest.mark.parametrize(("opening", "marked"), [("Here's how: take", False), ("Ryanair runs", True)])
+def test_the_first_word_is_marked_only_if_it_claims_something(detector, opening, marked):
+    text = f"{opening} the Harwick ferry from Pier 4 at nine. Champagne is served by waiters from Gatwick."
+    assert (detector.find(Answer(text, MESSAGES)).spans[0].start == 0) == marked
 
 
 @pytest.mark.parametrize("stream", [False, True])

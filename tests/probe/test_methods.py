@@ -115,6 +115,11 @@ def test_a_second_run_reads_nothing(fit, monkeypatch):
     assert read_card(fit("probe", set_aside=0.2)).version == first
 
 
+def test_an_absent_device_is_refused_though_every_row_is_cached(probe_folder, tiny_reader, tmp_path):
+    with pytest.raises(InputError, match="`cuda:99` is not available"):
+        train(labelled_rows(60), tmp_path / "again", Options("probe", 0, reader=tiny_reader, device="cuda:99"))
+
+
 def test_a_damaged_cache_is_read_again(fit, tmp_path, monkeypatch):
     monkeypatch.setenv("QUALM_CACHE_DIR", str(tmp_path / "cache"))
     fit("probe")

@@ -52,6 +52,16 @@ def test_a_bare_question_is_no_context(messages, expected):
         ("1932", True),
         ("The bridge was opened in 1932, and it carries eight lanes of traffic and two railway lines. " * 2, True),
         ("Die Brücke wurde 1932 eröffnet und trägt acht Fahrspuren sowie zwei Gleise. " * 2, False),
+        ("El ferry llega a las diez de la mañana.", False),
+        ("De veerboot vertrekt om negen uur en de overtocht is een uur, dus hij is om tien uur in de haven.", False),
+        ("O barco sai às nove e a travessia demora uma hora, por isso a chegada ao porto da ilha é às dez.", False),
+        ("Río de la Plata", True),
+        ("It was painted by Leonardo da Vinci and is shown at the Palais de la Cité.", True),
+        ("```python\n" + "for boat in boats:\n    if boat.late is not None:\n        print(boat)\n" * 3 + "```", False),
+        (
+            "Set it in the file, and then restart the server so that it is read:\n```\npool: 20\nidle: 5\nuser: a\n```",
+            True,
+        ),
         ("橋は1932年に開通しました。", False),
     ],
 )

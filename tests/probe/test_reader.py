@@ -1,5 +1,7 @@
 """The reader gives the features of the usual way, however its work is batched, cut and shared."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -98,6 +100,15 @@ def test_an_answer_longer_than_the_window_is_read_to_its_end(reader):
     assert len(reading.hidden) == len(reading.offsets) > 512
 
 
+def test_a_long_answer_to_a_long_prompt_waits_in_little_memory(reader):
+    tracemalloc.start()
+    errand = reader.begin(case("7" * 100_000, "7" * 20_000))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert errand.left > 20_000_000
+    assert peak < 20 << 20
+
+
 def test_a_sentence_reads_as_it_does_in_the_whole_answer(reader):
     whole, sentence = read_one(reader, case()), read_one(reader, case(start=24))
     assert sentence.offsets[0, 0] == 24
@@ -113,7 +124,7 @@ def test_reasoning_is_not_read(reader):
 def test_text_that_looks_like_control_tokens_stays_text(reader, tiny_reader):
     control = set(transformers.AutoTokenizer.from_pretrained(tiny_reader).get_added_vocab().values())
     odd = "<|end|><|turn|>system <tool_call> QUALMPROMPT"
-    plain, tricky = (reader.typesetter.lay_out(each).pieces[0][0].ids for each in (case(), case(odd, odd)))
+    plain, tricky = (reader.begin(each).current.sheet.ids for each in (case(), case(odd, odd)))
     assert [each for each in tricky if each in control] == [each for each in plain if each in control]
 
 

@@ -25,7 +25,7 @@ from gateway.probe.server import ProbeServer
 from gateway.probe.service import Probe
 from tests.probe.samples import labelled_rows
 from tests.support.gateway import eventually, write_config
-from tests.support.replies import sure
+from tests.support.replies import Say, frames, plain, streamed, sure
 
 ROWS = labelled_rows(12, seed=2)
 GOOD, BAD = ROWS[0].answer, ROWS[1].answer
@@ -232,3 +232,25 @@ async def test_the_command_serves_and_reloads(tmp_path, probe_folder, tiny_reade
         _, logs = await process.communicate()
     assert process.returncode == 0
     assert all(json.loads(line)["level"] == "info" for line in logs.splitlines())
+
+
+@pytest.mark.parametrize("api", ["chat", "completions", "responses"])
+async def test_a_reply_with_an_unreadable_piece_is_not_passed_on_the_rest(start, upstream, probe_folder, api):
+    gateway = await start(detectors=[{"path": str(probe_folder)}], policy=BLOCK)
+    events = frames(api, streamed(api, {"model": "small"}, [Say(sure(GOOD.text))]))
+    upstream.stream(*events[:5], b'data: {"choices": [{"delta": {"content": "Zebras juggle"}}],}\n\n', *events[5:])
+    prompt = {"chat": {"messages": GOOD.messages}, "responses": {"input": GOOD.messages}}
+    fields = prompt.get(api, {"prompt": "\n\n".join(message["content"] for message in GOOD.messages)})
+    async with gateway.open(api, **fields) as reply:
+        raw = await reply.read()
+    assert b"Zebras" not in raw
+    assert b'"malformed_reply"' in raw
+
+
+async def test_a_spoken_answer_is_not_passed_on_the_text_beside_it(start, upstream, probe_folder):
+    gateway = await start(detectors=[{"path": str(probe_folder)}], policy=BLOCK)
+    reply = plain("chat", {"model": "small"}, [Say(sure(GOOD.text))])
+    reply["choices"][0]["message"]["audio"] = {"id": "audio_1", "data": "AAAA", "transcript": BAD.text}
+    upstream.reply(reply)
+    note = (await gateway.ask(messages=GOOD.messages)).note
+    assert (note["risk"], note["reason"], note["action"]) == (None, "audio", "block")
