@@ -42,7 +42,7 @@ def command(
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
-    """Ask a model your questions, grade its answers, and write answer rows."""
+    """Ask a model your questions, and grade its answers."""
     import asyncio
 
     import msgspec

@@ -19,7 +19,7 @@ def command(
     api_key_env: ApiKeyEnv = None,
     device: Device = "auto",
 ) -> None:
-    """Run the gateway in front of a small local model, and show a sure and a made-up answer."""
+    """Show a sure and a made-up answer from a small local model."""
     from gateway.chat import EMBEDDED, Whereabouts
     from gateway.demo import run_demo
     from gateway.embedded import DEFAULT_MODEL

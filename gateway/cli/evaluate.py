@@ -32,7 +32,7 @@ def command(
     api_key_env: ApiKeyEnv = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure a detector on labelled rows, beside baselines that need no training."""
+    """Measure a detector on labelled rows, beside baselines."""
     import msgspec
     import numpy as np
 

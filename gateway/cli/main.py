@@ -11,7 +11,7 @@ COMMANDS = ("demo", "serve", "check", "collect", "train", "evaluate", "threshold
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
-        help="Tells you when an LLM's answer is probably made up.",
+        help="Scores an LLM's answers for hallucination, and can withhold the doubtful ones.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

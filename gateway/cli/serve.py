@@ -11,7 +11,7 @@ def command(
     upstream: UpstreamUrl = None,
     host: Annotated[str | None, typer.Option(metavar="H", help="Overrides the host in `listen`.")] = None,
     port: Annotated[int | None, typer.Option(metavar="N", min=0, max=65535, help="Overrides the port.")] = None,
-    workers: Annotated[int, typer.Option(metavar="N", min=1, help="Processes to run; one for each core.")] = 1,
+    workers: Annotated[int, typer.Option(metavar="N", min=1, help="Processes to run; at most one for each core.")] = 1,
 ) -> None:
     """Run the gateway."""
     gc.disable()  # imports make no garbage, and looking for it would take a tenth of the start

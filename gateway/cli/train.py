@@ -32,7 +32,7 @@ def command(
         ),
     ] = None,
     set_aside: Annotated[
-        float, typer.Option(metavar="SHARE", help="Share of groups kept back for `threshold`; 0 fits on every row.")
+        float, typer.Option(metavar="SHARE", help="Groups to reserve for `threshold`. With 0, all rows are fitted.")
     ] = 0.3,
     top_logprobs: Annotated[
         int | None, typer.Option(metavar="K", min=1, max=40, help="Ranks to use. Default: 5, or 15 for epr and wepr.")
