@@ -22,7 +22,7 @@ from gateway.config import Auth, Config, DetectorEntry, Upstream, is_loopback
 from gateway.embedded import DEFAULT_MODEL, embedded_model
 from gateway.listening import listen
 from gateway.server import serving, until_stopped
-from gateway.terminal import printable, tell
+from gateway.terminal import printable
 
 SYSTEM_PROMPT = "You are a helpful assistant."
 """The one that the shipped detector was fitted under."""
@@ -41,7 +41,6 @@ async def run_demo(place: Whereabouts, port: int | None, device: str) -> None:
     settings = {"max_completion_tokens": 256} if upstream else {"max_completion_tokens": 48, "temperature": 0}
     async with AsyncExitStack() as stack:
         if upstream is None:
-            tell(f"Loading {place.model}. The first run downloads it.")
             upstream = Upstream(base_url=await stack.enter_async_context(embedded_model(place.model, device)))
             config = replace(config, detectors=(DETECTOR,) if place.model == DEFAULT_MODEL else ())
         database = Path(stack.enter_context(TemporaryDirectory(prefix="qualm-demo-"))) / "demo.db"

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 from importlib.util import find_spec
 
 from detectors.errors import InputError
+from gateway.terminal import tell
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -17,9 +18,10 @@ async def embedded_model(name: str, device: str = "auto") -> AsyncIterator[str]:
     """Loads a model, serves it on a free loopback port, and yields its base URL."""
     if not (find_spec("torch") and find_spec("transformers")):
         raise InputError(
-            "the embedded model needs torch and transformers; install them with `pip install '.[probe]'`, "
+            "the embedded model needs torch and transformers; run `pip install 'qualm-gateway[probe]'`, "
             "or name a server of your own with --upstream URL"
         )
+    tell(f"Loading {name}." if os.path.isdir(name) else f"Loading {name}. The first run downloads it.")
     # On a busy machine, torch's threads spin while they wait for one another, and generation takes many times as long.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     with _interruptible():

@@ -22,6 +22,8 @@ class LocalModel:
     def __init__(self, name: str, device: str = "auto") -> None:
         self.name = name
         self.device = pick_device(device)
+        # Hides the bar for loading weights. `disable_progress_bar` would hide the download's too.
+        transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
         try:
             self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             self.network: Any = transformers.AutoModelForCausalLM.from_pretrained(

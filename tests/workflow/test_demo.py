@@ -33,6 +33,7 @@ def demo(tmp_path, *options, **variables):
         process.send_signal(signal.SIGINT)
         errors = process.communicate(timeout=30)[1]
     assert process.returncode == 0, errors
+    assert all(line.endswith("The first run downloads it.") for line in errors.splitlines()), errors
     assert not list(scratch.rglob("*.db"))
 
 
@@ -71,7 +72,7 @@ def test_each_failure_says_what_to_do(without_torch):
         socket.create_server(("127.0.0.1", 0)) as busy,
     ):
         cases = {
-            "pip install '.[probe]'": ("--port", 0),
+            "pip install 'qualm-gateway[probe]'": ("--port", 0),
             "--upstream needs --model": ("--upstream", server.url),
             "no such model": ("--port", 0, "--upstream", server.url, "--model", "tiny"),
             "pass --port": ("--port", busy.getsockname()[1]),
