@@ -18,7 +18,9 @@ def command(
     any_model: Annotated[
         bool, typer.Option("--any-model", help="Give a risk even to rows that name another model than the detector's.")
     ] = False,
-    tokens: Annotated[bool, typer.Option("--tokens", help="Add each token's offsets, entropy and risk.")] = False,
+    tokens: Annotated[
+        bool, typer.Option("--tokens", help="List every token, with its place, entropy and risk.")
+    ] = False,
 ) -> None:
     """Score answer rows, and print one JSON line for each."""
     import msgspec
