@@ -12,6 +12,9 @@ from detectors.logprobs import Logprobs
 
 Messages = Sequence[Mapping[str, Any]]
 """A prompt as chat messages, whichever API carried it."""
+HIDDEN_CONTEXT = "hidden_context"
+HIDDEN_MESSAGE = {"role": "system", "content": [{"type": HIDDEN_CONTEXT}]}
+"""Stands in a prompt for what only the upstream holds: earlier turns, or the results of a hosted tool."""
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from detectors import claims
-from detectors.answer import Answer
+from detectors.answer import HIDDEN_CONTEXT, Answer
 from detectors.card import Card
 from detectors.detector import Finding
 from detectors.errors import InputError
@@ -91,6 +91,8 @@ class ProbeDetector:
     def prompt_refusal(self, prompt: Prompt) -> str | None:
         if prompt.size > MOST_PROMPT:
             return "probe_input_too_long"
+        if self._settings["needs_context"] and HIDDEN_CONTEXT in prompt.skipped:
+            return HIDDEN_CONTEXT
         if self._settings["needs_context"] and not lexical.has_context(prompt):
             return "no_context"
         return "structured_context" if self._settings.get("prose_context_only") and lexical.is_records(prompt) else None

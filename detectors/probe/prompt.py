@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from detectors.answer import Answer, Messages, message_text
+from detectors.answer import HIDDEN_CONTEXT, HIDDEN_MESSAGE, Answer, Messages, message_text
 
 CONTEXT_ROLES = ("system", "developer", "user", "tool")
 MOST_PROMPT, MOST_ANSWER = 500_000, 50_000
@@ -12,7 +12,7 @@ MOST_PROMPT, MOST_ANSWER = 500_000, 50_000
 _ROLE_ALIASES = {"function": "tool"}
 _LEGIBLE = re.compile(r"[^\s\x00-\x1f]")
 """Some tokenizers drop control characters, which would leave nothing to read."""
-_MEDIA = ("image", "audio", "video", "file")
+_MEDIA = ("image", "audio", "video", "file", HIDDEN_CONTEXT)
 
 
 class Passage(NamedTuple):
@@ -66,7 +66,7 @@ def prompt_of(messages: Messages, context: str | None = None, roles: Collection[
     question = max((index for index, (role, _) in enumerate(turns) if role == "user"), default=None)
     passages, skipped = [], set[str]()
     for index, (role, message) in enumerate(turns):
-        if role in roles or index == question:
+        if role in roles or index == question or message == HIDDEN_MESSAGE:
             skipped.update(_media(message.get("content")))
             if text := message_text(message).strip():
                 passages.append(Passage(text, role in roles))

@@ -247,6 +247,26 @@ async def test_a_reply_with_an_unreadable_piece_is_not_passed_on_the_rest(start,
     assert b'"malformed_reply"' in raw
 
 
+@pytest.mark.parametrize(
+    ("api", "fields"),
+    [
+        ("responses", {"previous_response_id": "resp_1"}),
+        ("responses", {"conversation": "conv_1"}),
+        ("responses", {"tools": [{"type": "file_search", "vector_store_ids": ["vs_1"]}]}),
+        ("responses", {"input": [{"type": "item_reference", "id": "msg_1"}, *GOOD.messages]}),
+        ("chat", {"web_search_options": {}}),
+    ],
+)
+async def test_context_that_only_the_upstream_holds_gives_no_risk(start, upstream, probe_folder, api, fields):
+    gateway = await start(detectors=[{"path": str(probe_folder)}])
+    upstream.say(sure(GOOD.text))
+    prompt = {"messages" if api == "chat" else "input": GOOD.messages}
+    assert (await gateway.ask(api, **prompt, tools=[{"type": "function", "name": "f"}])).note["risk"] is not None
+    note = (await gateway.ask(api, **prompt | fields)).note
+    assert (note["risk"], note["reason"]) == (None, "hidden_context")
+    assert b"hidden_context" not in upstream.seen[-1].raw
+
+
 async def test_a_spoken_answer_is_not_passed_on_the_text_beside_it(start, upstream, probe_folder):
     gateway = await start(detectors=[{"path": str(probe_folder)}], policy=BLOCK)
     reply = plain("chat", {"model": "small"}, [Say(sure(GOOD.text))])

@@ -1,7 +1,7 @@
 """`/v1/chat/completions`."""
 
 from detectors.annotation import Uncertainty
-from detectors.answer import Messages
+from detectors.answer import HIDDEN_MESSAGE, Messages
 from gateway.errors import ApiError
 from gateway.proxy.apis.base import Call, Notice, Reading
 from gateway.proxy.apis.choices import ChoicesReading
@@ -21,6 +21,8 @@ class ChatCall(Call):
             raise ApiError(400, "missing_required_parameter", "The request has no `messages`.", "messages")
         self._forget_annotations(history)
         self._messages = [message for message in history if type(message) is dict]
+        if self.body.get("web_search_options") is not None:
+            self._messages.insert(0, HIDDEN_MESSAGE)
 
     @property
     def wants_json(self) -> bool:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from detectors.annotation import Uncertainty
-from detectors.answer import Messages
+from detectors.answer import HIDDEN_MESSAGE, Messages
 from detectors.draft import Draft
 from detectors.replies import CLIENT_CALLS, Item, Part, Reply, feed_output
 from gateway.errors import ApiError
@@ -20,6 +20,8 @@ _INCLUDE = "message.output_text.logprobs"
 _TEXT_DELTA = "response.output_text.delta"
 _ENDINGS = ("response.completed", "response.incomplete")
 _OPENING = ("response.created", "response.queued", "response.in_progress")
+_STORED = ("previous_response_id", "conversation", "prompt")
+_HOSTED = ("item_reference", "file_search", "web_search", "code_interpreter", "mcp")
 
 
 class _StreamEvent(Struct, gc=False):
@@ -80,7 +82,14 @@ class ResponsesCall(Call):
                 messages.append(item)
             elif isinstance(item, dict) and "output" in item:
                 messages.append({"role": "tool", "content": item["output"]})
-        return messages
+        return [HIDDEN_MESSAGE, *messages] if self._has_hidden_context else messages
+
+    @property
+    def _has_hidden_context(self) -> bool:
+        tools = self.body.get("tools")
+        parts = [*self._history, *(tools if type(tools) is list else ())]
+        kinds = (str(part.get("type")) for part in parts if type(part) is dict)
+        return any(map(self.body.get, _STORED)) or any(kind.startswith(_HOSTED) for kind in kinds)
 
     def reading(self, k: int, sent_k: int | None) -> Reading:
         return ResponsesReading(self, k, sent_k)
