@@ -1,5 +1,6 @@
 """Answers from a whole reply that the caller already has."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import msgspec
 from detectors.answer import Answer, Messages
 from detectors.draft import Draft
 from detectors.errors import InputError
-from detectors.lenient_json import mend, strict_json
+from detectors.lenient_json import mend
 from detectors.replies import Reply, feed_output
 
 _decode = msgspec.json.Decoder(Reply).decode
@@ -40,4 +41,4 @@ def _read(completion: bytes | msgspec.Raw | Mapping[str, Any]) -> Reply:
     try:
         return _decode(msgspec.json.encode(completion) if isinstance(completion, Mapping) else completion)
     except (msgspec.DecodeError, UnicodeError):
-        return _decode(mend(strict_json(completion) if isinstance(completion, Mapping) else bytes(completion)))
+        return _decode(mend(json.dumps(completion).encode() if isinstance(completion, Mapping) else bytes(completion)))

@@ -1,4 +1,4 @@
-"""Detector folders: JSON and safetensors. Loading one runs no code from it."""
+"""Detector folders: JSON and safetensors. They hold only data, so one from a stranger is safe to load."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""How good scores are. The positive class is always "hallucinated", and a higher score means more doubt."""
+"""How good scores are. A label is true for a made-up answer, and a higher score means more doubt."""
 
 from collections.abc import Callable, Hashable, Sequence
 

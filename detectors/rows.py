@@ -43,7 +43,7 @@ _TRUTH = {
 class Row:
     id: str
     group: str
-    """Rows of one group never straddle a split. By default, rows with the same question and context share one."""
+    """A split keeps each group together. By default, rows with the same question and context share one."""
     answer: Answer
     model: str | None = None
     hallucinated: bool | None = None

@@ -32,7 +32,7 @@ _DRAWS = 300
 class Options:
     method: str | None = None
     set_aside: float = 0.3
-    """The share of groups kept back for `qualm threshold`."""
+    """What fraction of the groups `qualm threshold` gets, unseen by the fit."""
     top_logprobs: int | None = None
     reader: str | None = None
     classifier: str | None = None

@@ -90,8 +90,7 @@ def _check_models(sample: Sample, detector: Detector) -> None:
     models = count_models(row.model for row in sample.rows)
     if detector.top_logprobs and len(models) > 1:
         raise InputError(
-            f"the rows come from {list_models(models)}. A detector that reads logprobs is good for one; "
-            "pick one with --model"
+            f"the rows come from {list_models(models)}. A logprob detector suits only one; pick one with --model"
         )
     if models and not fits(detector, model := next(iter(models))):
         sample.warnings.append(

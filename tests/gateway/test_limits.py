@@ -47,6 +47,13 @@ async def test_json_inside_a_prompt_is_one_value(start):
     assert reply.note["status"] == "scored"
 
 
+async def test_a_prompt_that_cannot_be_carried_unchanged_is_refused(gateway, upstream):
+    private = {"role": "user", "content": "\U0010d800"}
+    assert (await gateway.ask(messages=[private])).status == 200
+    refused = await gateway.ask(messages=[private, {"role": "user", "content": "\ud83d"}])
+    assert (refused.status, [seen.body["messages"] for seen in upstream.seen]) == (400, [[private]])
+
+
 async def test_a_compressed_request_is_measured_unpacked(start):
     gateway = await start(limits={"request_bytes": 100_000})
     reply = await gateway.request("POST", PATHS["chat"], data=BALLOON, headers={"Content-Encoding": "gzip"})
