@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import random
+import re
 import sys
 from functools import cache
 
@@ -32,8 +33,9 @@ def invent(count: int, seed: int) -> Say:
 
 
 def _compact(document: dict) -> bytes:
-    # The alternatives are the chosen token and quotes; real ones are about as long as it.
-    return json.dumps(document, separators=(",", ":")).replace("'", "").replace(",39", "").encode()
+    # The alternatives are the chosen token and quotes; real ones are about as long as it. As keys, they must differ.
+    text = re.sub("('+)\":", lambda key: f'{chr(96 + len(key[1]))}":', json.dumps(document, separators=(",", ":")))
+    return text.replace("'", "").replace(",39", "").encode()
 
 
 @cache
