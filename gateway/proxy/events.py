@@ -95,14 +95,18 @@ class Splitter:
         if rest := self._rest:
             searched = len(rest) - 1
             rest += chunk
-            if rest.find(b"\n\n", searched) < 0:
+            if _LF not in chunk or rest.find(b"\n\n", searched) < 0:
                 if len(rest) > self._longest:
                     raise too_large("limits.event_bytes")
                 return []
             chunk = bytes(rest)
             rest.clear()
-        frames = chunk.split(b"\n\n")
-        rest += frames.pop()
+        frames, start, position = [], 0, 0
+        while position := chunk.find(_LF, position) + 1:  # one byte is found many times faster than two
+            if chunk.startswith(b"\n", position):
+                frames.append(chunk[start : position - 1])
+                start = position = position + 1
+        rest += chunk[start:]
         return list(map(_parse, filter(None, frames)))
 
     def close(self) -> list[Event]:

@@ -27,9 +27,9 @@ def _read_abridged(body: bytes, reading: Reading) -> Event | None:
     of one token. If that list is still one JSON value with the cut put back, the cut held nothing else.
     """
     first = _ALTERNATIVES.search(body)
-    if not first:
+    if not first or (end := body.rfind(first[0])) == first.start():  # the legacy API has one list for all tokens
         return None
-    start, end, whole = first.start(), body.rfind(first[0]), memoryview(body)
+    start, whole = first.start(), memoryview(body)
     event = Event(b"", b"".join((whole[:start], whole[end:])))
     reading.read(event)
     draft = reading.drafts.get(0)
