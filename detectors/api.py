@@ -10,7 +10,7 @@ from detectors.detector import Detector
 from detectors.errors import InputError
 from detectors.folder import load_detector
 from detectors.row_scores import ranks_for, score_row
-from detectors.rows import Row
+from detectors.rows import Row, question_messages
 
 __all__ = ["entropy", "epr", "load_detector", "perplexity", "score", "score_choices"]
 
@@ -35,7 +35,7 @@ def score_choices(
     `messages` is the prompt, or just the question. `top_logprobs` is as in the config; `tokens` adds every token.
     A reply that names another model than the detector's gets no risk, unless `any_model`.
     """
-    prompt = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(map(_plain, messages))
+    prompt = question_messages(messages) if isinstance(messages, str) else list(map(_plain, messages))
     reply = _plain(response)
     answers = read_answers(reply, prompt, context, ranks_for([detector], top_logprobs))
     if detector is None:

@@ -13,12 +13,13 @@ import msgspec
 from multidict import CIMultiDict
 
 from detectors.errors import InputError
-from detectors.lenient_json import mend, restore
+from detectors.lenient_json import restore
 from gateway.config import Limits, Upstream
 from gateway.config_file import load_config
 from gateway.embedded import embedded_model
 from gateway.errors import ApiError
 from gateway.proxy.endpoint import Endpoint
+from gateway.proxy.events import Event
 from gateway.proxy.paths import parse_target
 from gateway.proxy.upstream import Upstreams, read_all
 from gateway.setup import matches
@@ -197,10 +198,7 @@ def _origin(url: str) -> tuple[str, str]:
 
 def _parse(data: bytes) -> dict[str, Any]:
     try:
-        try:
-            reply = msgspec.json.decode(data)
-        except ValueError:
-            reply = msgspec.json.decode(mend(data))
-    except (ValueError, RecursionError):
+        reply = Event(b"", data).decode(msgspec.json.decode)
+    except ValueError:
         return {"error": data[:2000].decode(errors="replace") or "an empty reply"}
     return reply if isinstance(reply, dict) else {"error": str(reply)}

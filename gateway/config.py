@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
+from detectors.row_scores import DEFAULT_RANKS
 from gateway.audit.config import AuditConfig
 from gateway.probe.config import ProbeConfig
 from gateway.section import Section
@@ -131,7 +132,7 @@ class Config(Section, frozen=True):
     listen: str = "127.0.0.1:8080"
     upstream: Upstream = field(default_factory=Upstream)
     routes: tuple[Route, ...] = ()
-    top_logprobs: Annotated[int, Meta(ge=1, le=40)] = 5
+    top_logprobs: Annotated[int, Meta(ge=1, le=40)] = DEFAULT_RANKS
     auth: Auth = field(default_factory=Auth)
     detectors: tuple[DetectorEntry, ...] = ()
     probe: ProbeConfig = field(default_factory=ProbeConfig)

@@ -9,6 +9,7 @@ from detectors.errors import InputError
 from detectors.row_scores import fits
 from detectors.rows import model_alias, parse_row
 from gateway.errors import ApiError
+from gateway.proxy.apis.base import LONGEST_MODEL
 from gateway.proxy.judge import Judge, wants_detail
 from gateway.proxy.outlet import limit_values, read_body
 from gateway.setup import Plan, Setup
@@ -29,7 +30,7 @@ async def score(request: web.Request) -> web.Response:
         row = await asyncio.to_thread(parse_row, body) if len(body) > _LARGE else parse_row(body)
     except InputError as error:
         raise ApiError(400, "invalid_row", str(error)) from None
-    plan, answer = _plan(setup, (row.model or "")[:1024], caller.name), row.answer
+    plan, answer = _plan(setup, (row.model or "")[:LONGEST_MODEL], caller.name), row.answer
     if answer.logprobs is not None:  # as many ranks as the same answer would get in traffic
         answer.logprobs = answer.logprobs.up_to(plan.k)
     judge = Judge(setup, plan, gateway.probe, detail=wants_detail(request.headers))

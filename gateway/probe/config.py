@@ -1,15 +1,16 @@
 from urllib.parse import urlsplit
 
+from detectors.probe.prompt import CONTEXT_ROLES
 from gateway.section import Section
 
-ROLES = ("system", "developer", "user", "tool", "assistant")
+ROLES = (*CONTEXT_ROLES, "assistant")
 
 
 class ProbeConfig(Section, frozen=True):
     device: str = "auto"
     timeout: float = 5
     max_queue: int = 64
-    context_roles: tuple[str, ...] = ROLES[:4]
+    context_roles: tuple[str, ...] = CONTEXT_ROLES
     url: str | None = None
     api_key: str | None = None
 

@@ -28,13 +28,8 @@ _CLIENT_LEFT = 499
 
 class Exchange:
     def __init__(self, gateway: Gateway, request: web.Request, caller: Caller, api: type[Call]) -> None:
-        self._gateway, self._setup, self._request, self._caller, self._api = (
-            gateway,
-            gateway.setup,
-            request,
-            caller,
-            api,
-        )
+        self._gateway, self._setup = gateway, gateway.setup
+        self._request, self._caller, self._api = request, caller, api
         self._ledger = Ledger(gateway.audit, self._setup, caller.name, api.api)
         self._attempts = self._ledger.attempts
         self._outlet = Outlet(request, self._setup.config.limits)

@@ -14,7 +14,7 @@ from gateway.proxy.apis.trimming import trim
 from gateway.proxy.events import Event, Json
 from gateway.proxy.paths import Target
 
-_LONGEST_MODEL = 1024
+LONGEST_MODEL = 1024
 _ALL_RANKS = 1 << 30
 """What vLLM takes a K of -1 to mean."""
 _SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty")
@@ -44,8 +44,8 @@ class Call(ABC):
             raise ApiError(400, "invalid_json", f"The request body must be a JSON object in UTF-8: {error}.") from None
         self._raw: bytes | None = raw
         self.model: str = target.deployment or self.field("model", str) or ""
-        if len(self.model) > _LONGEST_MODEL:
-            raise ApiError(400, "invalid_value", f"`model` is longer than {_LONGEST_MODEL} characters.", "model")
+        if len(self.model) > LONGEST_MODEL:
+            raise ApiError(400, "invalid_value", f"`model` is longer than {LONGEST_MODEL} characters.", "model")
         self.stream = bool(self.field("stream", bool))
         asked_k = self._asked_k()
         self.asked_k = _ALL_RANKS if asked_k and asked_k < 0 else asked_k
